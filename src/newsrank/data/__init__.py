@@ -1,0 +1,1 @@
+"""Articles, events and impressions, and one reader per format."""
