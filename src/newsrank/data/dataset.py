@@ -72,6 +72,17 @@ class Requests:
     signals: Array | None = None  # [candidates, signals], for the models that use them
     whole_pool: bool = False  # the candidates are a shortlist from all that is live, not a list that was shown
 
+    @staticmethod
+    def concat(parts: "list[Requests]") -> "Requests":
+        return Requests(
+            np.concatenate([part.users for part in parts]),
+            np.concatenate([part.times for part in parts]),
+            Ragged.concat(part.histories for part in parts),
+            Ragged.concat(part.candidates for part in parts),
+            None if parts[0].signals is None else np.concatenate([part.signals for part in parts]),  # type: ignore[misc]
+            parts[0].whole_pool,
+        )
+
     def __len__(self) -> int:
         return len(self.users)
 
@@ -79,6 +90,13 @@ class Requests:
         signals = None if self.signals is None else self.signals[self.candidates.indices(rows)]
         lists = self.histories.take(rows), self.candidates.take(rows)
         return Requests(self.users[rows], self.times[rows], *lists, signals, self.whole_pool)
+
+    def cut(self, limit: int) -> "Requests":
+        """The same candidates in the same order, in requests of at most `limit`."""
+        first = np.flatnonzero(self.candidates.positions % limit == 0)
+        rows, values = self.candidates.rows[first], self.candidates.values
+        lists = self.histories.take(rows), Ragged(values, np.append(first, len(values)))
+        return Requests(self.users[rows], self.times[rows], *lists, self.signals, self.whole_pool)
 
     def compact(self) -> tuple[Array, "Requests"]:
         """The distinct articles, and these requests with rows of that shorter table."""

@@ -52,12 +52,11 @@ def download(name: str, accept_licence: bool = False, mirror: str | None = None)
         if not path.exists():
             if not accept_licence:
                 raise UserError(f"{name} is under {public.licence}. Pass --accept-licence if you accept them.")
-            _fetch(f"{address}/{path.name}", path)
+            fetch(f"{address}/{path.name}", path, "Download it yourself and give its path, or try a --mirror.")
     return paths
 
 
-def _fetch(url: str, path: Path) -> None:
-    cure = "Download it yourself and give its path, or name another address with --mirror."
+def fetch(url: str, path: Path, cure: str) -> None:
     try:
         with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
             if (status := response.status_code) != 200:
@@ -67,6 +66,7 @@ def _fetch(url: str, path: Path) -> None:
                 with scratch.open("wb") as file:
                     for chunk in response.iter_bytes(1 << 20):
                         advance(file.write(chunk))
-                open_zip(scratch, url).close()
+                if path.suffix == ".zip":
+                    open_zip(scratch, url).close()
     except httpx.HTTPError as error:
         raise UserError(f"{url} can't be fetched: {error}. {cure}") from error

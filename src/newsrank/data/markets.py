@@ -15,7 +15,7 @@ def _shifted(users: Array, by: int) -> Array:
     return np.where(users == ANONYMOUS, users, users + by)
 
 
-def _concat(name: str, parts: list[Impressions]) -> Impressions:
+def concat_impressions(name: str, parts: list[Impressions]) -> Impressions:
     if len({(part.labels is None, part.sampled) for part in parts}) > 1:
         raise UserError(f"The markets' {name} splits differ in kind (labels, or clicks only). Join logs of one kind.")
     columns = {column: np.concatenate([getattr(part, column) for part in parts]) for column in Impressions.COLUMNS}
@@ -59,7 +59,7 @@ def join_markets(datasets: dict[str, Dataset]) -> Dataset:
         articles=pl.concat(articles, rechunk=True),
         users=pl.concat(users, rechunk=True),
         events=Events.merge(*events),
-        splits={name: _concat(name, parts) for name, parts in splits.items() if parts},
+        splits={name: concat_impressions(name, parts) for name, parts in splits.items() if parts},
         markets={market: next(iter(data.markets.values())) for market, data in datasets.items()},
         entities=pl.concat(entities, how="diagonal").unique("id", maintain_order=True) if entities else None,
         source="markets",

@@ -1,0 +1,93 @@
+"""Baselines that read no text."""
+
+import numpy as np
+import polars as pl
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from newsrank.data.dataset import Requests
+from newsrank.data.hashing import hash_ids, lots
+from newsrank.models.base import Model
+from newsrank.models.prepared import Prepared, TrainingData
+from newsrank.models.settings import Settings
+from newsrank.ops.packed import Table, gather
+from newsrank.signals.kernels import READS
+from newsrank.signals.state import DELAY, Observed, Signals
+
+
+class Random(Model):
+    """Chance. A reader, a time and an article always draw the same score."""
+
+    def __init__(self, settings: Settings, prepared: Prepared) -> None:
+        super().__init__(settings)
+
+    def features(self, articles: pl.DataFrame) -> Table:
+        return {"hash": torch.from_numpy(hash_ids(articles["id"]))}
+
+    def score(self, encoded: Table, requests: Requests) -> Tensor:
+        return torch.from_numpy(lots(requests, encoded["hash"].numpy(), self.settings.seed + 1).astype(np.float32))
+
+
+def _training_clicks(train: TrainingData) -> dict[str, int]:
+    split = train.impressions
+    articles, counts = np.unique(split.candidates.values[split.clicked.values == 1], return_counts=True)
+    return dict(zip(train.data.articles["id"].gather(articles), counts.tolist(), strict=True))
+
+
+class Popular(Model):
+    """Clicks in the training split."""
+
+    def __init__(self, settings: Settings, prepared: Prepared) -> None:
+        super().__init__(settings)
+        self.clicks = prepared.value("clicks", _training_clicks)
+
+    def features(self, articles: pl.DataFrame) -> Table:
+        return {"clicks": torch.tensor([float(self.clicks.get(id, 0)) for id in articles["id"]])}
+
+    def score(self, encoded: Table, requests: Requests) -> Tensor:
+        return gather(encoded["clicks"], requests.candidates.values)
+
+
+class SignalSettings(Settings):
+    delay: float = Field(DELAY, ge=0)
+    """Seconds before an event reaches the counters over all readers."""
+
+
+class TrendingSettings(SignalSettings):
+    half_life: float = Field(6, ge=0.01)
+    """Hours after which a read counts half."""
+
+
+class Recent(Model):
+    """The youngest first, by publication or else by first sight."""
+
+    protocol = "live"
+    pairs_per_batch = 1 << 20
+
+    def __init__(self, settings: SignalSettings, prepared: Prepared) -> None:
+        super().__init__(settings)
+
+    def new_signals(self) -> Signals:
+        return Signals(delay=self.settings.delay)
+
+    def features(self, articles: pl.DataFrame) -> Table:
+        return {"nothing": torch.zeros(len(articles))}
+
+    def score(self, encoded: Table, requests: Requests) -> Tensor:
+        return torch.from_numpy(-observed(requests).age)
+
+
+class Trending(Recent):
+    """Past reads, decayed."""
+
+    def new_signals(self) -> Signals:
+        return Signals([self.settings.half_life], self.settings.delay)
+
+    def score(self, encoded: Table, requests: Requests) -> Tensor:
+        return torch.from_numpy(observed(requests).count(READS)[:, 0])
+
+
+def observed(requests: Requests) -> Observed:
+    assert requests.signals is not None, "a live model needs signals"
+    return Observed(requests.signals)

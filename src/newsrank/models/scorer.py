@@ -1,0 +1,112 @@
+"""A model with an article table: encodes each article when it is first needed, and scores requests of any size."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import torch
+
+from newsrank.data.dataset import Requests
+from newsrank.data.hashing import hash_ids
+from newsrank.data.ragged import Array, batches
+from newsrank.models.base import Model
+from newsrank.ops.packed import Table, to_device
+from newsrank.ops.states import States
+from newsrank.progress import progress
+
+ARTICLES_PER_BATCH = 2048
+
+
+class ArticleStates:
+    """Articles' features, or with `encode` their encodings, within the model's memory budget."""
+
+    def __init__(self, model: Model, articles: pl.DataFrame, encode: bool) -> None:
+        self.model, self.articles, self.encode = model, articles, encode
+        self.states = States(model.settings.memory_gb)
+        self.slots = np.full(len(articles), -1, np.int32)
+
+    def require(self, rows: Array) -> Array:
+        """Where these articles are in `states`."""
+        slots = self.slots[rows]
+        if slots.min(initial=0) >= 0:
+            return slots
+        missing = np.unique(rows[slots < 0])
+        with torch.no_grad(), progress("Encoding", len(missing), "articles") as advance:
+            for start in range(0, len(missing), ARTICLES_PER_BATCH):
+                part = missing[start : start + ARTICLES_PER_BATCH]
+                self.append(part, self.compute(part))
+                advance(len(part))
+        return self.slots[rows]
+
+    def compute(self, rows: Array) -> Table:
+        features = self.model.features(self.articles[rows])
+        return self.model.encode(to_device(features, self.model.device)) if self.encode else features
+
+    def append(self, rows: Array, table: Table) -> None:
+        first = self.states.size
+        self.states.append(table)
+        self.slots[rows] = np.arange(first, first + len(rows))
+
+    def take(self, rows: Array) -> Table:
+        slots = self.require(rows)
+        return to_device(self.states.take(slots), self.model.device)
+
+
+class Scorer(ArticleStates):
+    def __init__(self, model: Model, articles: pl.DataFrame) -> None:
+        super().__init__(model, articles, encode=True)
+        self.hashes = hash_ids(articles["id"])
+        self._vectors: Array | None = None
+        self._has_vector = np.zeros(len(articles), bool)
+
+    def update(self, articles: pl.DataFrame, changed: Array) -> None:
+        """Takes a table that has grown, or in which the `changed` rows were edited."""
+        new = len(articles) - len(self.articles)
+        self.hashes = np.append(self.hashes, hash_ids(articles["id"].tail(new)))
+        self.articles, self.slots = articles, np.append(self.slots, np.full(new, -1, np.int32))
+        self._has_vector = np.append(self._has_vector, np.zeros(new, bool))
+        self.slots[changed], self._has_vector[changed] = -1, False
+
+    def vectors(self, rows: Array) -> Array | None:
+        """A table with a row per article, in which at least `rows` hold their vectors. None if the model has none."""
+        missing = np.unique(rows[~self._has_vector[rows]])
+        for start in range(0, len(missing), ARTICLES_PER_BATCH):
+            part = missing[start : start + ARTICLES_PER_BATCH]
+            with torch.no_grad():
+                vectors = self.model.vectors(self.take(part))
+            self._has_vector[part] = True
+            if vectors is not None:
+                old = np.zeros((0, vectors.shape[1]), np.float32) if self._vectors is None else self._vectors
+                if len(old) < len(self.articles):
+                    self._vectors = np.zeros((2 * len(self.articles), vectors.shape[1]), np.float32)
+                    self._vectors[: len(old)] = old
+                self._vectors[part] = vectors.cpu().numpy()  # type: ignore[index]
+        return self._vectors
+
+    def located(self, requests: Requests) -> Requests:
+        """The same requests in rows of `states`, with histories cut to the model's length."""
+        histories, candidates = requests.histories, requests.candidates
+        if histories.lengths.max(initial=0) > self.model.settings.history:
+            histories = histories.last(self.model.settings.history)
+        slots = self.require(np.concatenate([histories.values, candidates.values]))
+        read, shown = slots[: len(histories.values)], slots[len(histories.values) :]
+        return replace(requests, histories=histories.with_values(read), candidates=candidates.with_values(shown))
+
+    def on_device(self, located: Requests) -> tuple[Table, Requests]:
+        if self.model.device.type == "cpu":
+            return self.states.table, located
+        rows, compact = located.compact()
+        return to_device(self.states.take(rows), self.model.device), compact
+
+    def __call__(self, requests: Requests) -> Array:
+        requests, budget = self.located(requests), self.model.pairs_per_batch
+        sizes, scores = requests.candidates.lengths + requests.histories.lengths, [np.empty(0, np.float32)]
+        if self.model.protocol == "static" and requests.candidates.lengths.max(initial=0) > budget:
+            requests = requests.cut(budget)
+            sizes = requests.candidates.lengths + requests.histories.lengths
+        with torch.inference_mode():
+            for batch in [requests] if sizes.sum() <= budget else map(requests.take, batches(sizes, budget)):
+                if len(batch.candidates.values):
+                    scores.append(self.model.score(*self.on_device(batch)).float().cpu().numpy())
+                    self.states.release()
+        return np.concatenate(scores)

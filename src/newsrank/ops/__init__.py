@@ -1,0 +1,1 @@
+"""Tensor operations on ragged batches, and the speed work behind them."""

@@ -1,0 +1,69 @@
+"""From the pool to one reader's ranked list. Evaluation, the library and the server all choose this way."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from newsrank.data.dataset import Requests
+from newsrank.data.hashing import hash_ids, lots, mix
+from newsrank.data.ragged import Array, Ragged
+from newsrank.models.scorer import Scorer
+from newsrank.retrieval.pool import Pool
+from newsrank.signals.state import Signals
+
+
+@dataclass(frozen=True)
+class Visit:
+    user: str
+    reader: int  # the user's number in the signals
+    time: int
+    history: Array
+
+    def request(self, candidates: Array, scorer: Scorer, signals: Signals | None, whole_pool: bool = False) -> Requests:
+        history = self.history[-scorer.model.settings.history :]
+        lists = (Ragged(values, np.array([0, len(values)])) for values in (history, candidates))
+        request = Requests(np.array([self.user], object), np.array([self.time]), *lists, whole_pool=whole_pool)  # type: ignore[misc, call-arg]
+        if signals is None or scorer.model.protocol != "live":
+            return request
+        return replace(request, signals=signals.observe(request.times, np.array([self.reader]), request.candidates))
+
+
+def offer(scorer: Scorer, signals: Signals, pool: Pool, visit: Visit, at_least: int = 0) -> Requests:
+    """The request that the model ranks: the whole pool or, for a costly model, a shortlist from it."""
+    rows = pool.rows
+    if scorer.model.costly:
+        history = visit.history[-scorer.model.settings.history :]
+        narrowed = pool.narrowed(scorer.hashes)
+        vectors = scorer.vectors(np.concatenate([narrowed.rows, history]))
+        rows = narrowed.shortlist(vectors, history, scorer.hashes, at_least)
+    return visit.request(rows, scorer, signals, whole_pool=True)
+
+
+def best_first(requests: Requests, scores: Array, hashes: Array) -> Array:
+    """Indices of the candidates, request by request and best first. Lots settle ties."""
+    key = np.where(scores == 0, 0, -scores).astype(np.float32).view(np.int32).astype(np.int64)
+    key = requests.candidates.rows << 32 | (key ^ (key >> 31 & 0x7FFFFFFF)) + (1 << 31)  # a float's bits, in its order
+    order = np.argsort(key)
+    same = np.flatnonzero(np.diff(key[order]) == 0)
+    if len(same):
+        places = np.union1d(same, same + 1)
+        tied = order[places]
+        order[places] = tied[np.lexsort((lots(requests, hashes)[tied], key[tied]))]
+    return order
+
+
+def newcomers(scorer: Scorer, pool: Pool, visit: Visit, k: int) -> Array:
+    """The new articles that take the last places of this list of `k`, so that they can earn clicks."""
+    settings = scorer.model.settings
+    draw = int(mix(mix(hash_ids([visit.user]), visit.time), settings.seed)[0])
+    count = min(int(getattr(settings, "explore", 0) * k + draw % 1024 / 1024), k - 1)
+    return pool.newcomers(visit.time, scorer.hashes, draw, count) if count > 0 else pool.rows[:0]
+
+
+def top(ranked: Array, new: Array, k: int) -> Array:
+    """The first `k`, with `new` among them."""
+    if not len(new):
+        return ranked[:k]
+    head = ranked[: k - len(new)]
+    late = new[~np.isin(new, head)]
+    return np.concatenate([ranked[~np.isin(ranked, late)][: k - len(late)], late])

@@ -1,0 +1,1 @@
+"""Tokenizers, word vectors and language models."""

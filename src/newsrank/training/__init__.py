@@ -1,0 +1,1 @@
+"""Samples, the one training loop, and fitting the live ranker."""
