@@ -1,4 +1,4 @@
-"""The one exception that means "you can fix this"."""
+"""The ways in which a job ends early with one message, and no traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,18 @@ from difflib import get_close_matches
 
 class UserError(ValueError):
     """A mistake in the input. The message names the place, the cause and the cure."""
+
+
+class WorkerLost(RuntimeError):
+    """Another process of the job has died."""
+
+
+class Interrupted(BaseException):
+    """A signal stopped the job, after its progress was saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:

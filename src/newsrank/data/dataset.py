@@ -1,6 +1,7 @@
 """The one dataset that every reader yields. Times are microseconds since 1970, in UTC."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -9,8 +10,9 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from newsrank.data.ragged import Array, Ragged
+from newsrank.data.ragged import Array, Ragged, batches
 from newsrank.errors import UserError, unknown
+from newsrank.output import StrPath
 
 SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86400 * SECOND
@@ -90,6 +92,13 @@ class Requests:
         signals = None if self.signals is None else self.signals[self.candidates.indices(rows)]
         lists = self.histories.take(rows), self.candidates.take(rows)
         return Requests(self.users[rows], self.times[rows], *lists, signals, self.whole_pool)
+
+    def in_batches(self, budget: int) -> "Iterator[Requests]":
+        """The same candidates in the same order, at most about `budget` articles at a time. Long lists are cut."""
+        if len(self.candidates.values) + len(self.histories.values) <= budget:
+            return iter([self])
+        pieces = self.cut(budget)
+        return map(pieces.take, batches(pieces.candidates.lengths + pieces.histories.lengths, budget))
 
     def cut(self, limit: int) -> "Requests":
         """The same candidates in the same order, in requests of at most `limit`."""
@@ -176,6 +185,12 @@ class Dataset:
         splits = ", ".join(f"{name}: {len(split):,}" for name, split in self.splits.items())
         return f"<Dataset of {len(self.articles):,} articles and {len(self.users):,} readers; impressions in {splits}>"
 
+    def save(self, path: StrPath, force: bool = False) -> None:
+        """Writes a folder that loads faster than the source."""
+        from newsrank.data.storage import save
+
+        save(self, path, force)
+
     def split_name(self, name: str | None, labelled: bool = False) -> str:
         """`name` if there is such a split. By default the last one, or the last with labels."""
         if name is None:
@@ -195,23 +210,15 @@ class Dataset:
         histories = impressions.histories(protocol, history)
         return Requests(self.user_ids[impressions.user], impressions.time, histories, impressions.candidates)
 
-    def user_number(self, user: str) -> int:
-        number = self.users.index_of(user)
-        if number is None:
-            raise UserError(f"The dataset has no reader {user!r}. Check the id, or give a history instead.")
-        return number
-
-    def history_of(self, user: int) -> Array:
-        """All that the dataset knows a reader to have read, oldest first."""
-        for split in reversed(self.splits.values()):
+    def history_of(self, user: int, time: int) -> Array:
+        """All that a reader is known to have read before `time`, oldest first."""
+        before, since = np.empty(0, np.int32), ALWAYS
+        for split in self.splits.values():
             rows = np.flatnonzero(split.user == user)
-            if len(rows):
-                last = rows[split.time[rows].argmax()]
+            if len(earlier := rows[split.time[rows] <= time]):
+                last = earlier[split.time[earlier].argmax()]
                 before, since = split.timeline[split.history_start[last] : split.live_end[last]], split.time[last]
-                break
-        else:
-            before, since = np.empty(0, np.int32), ALWAYS
-        after = self.events.between(since, NEVER)
+        after = self.events.between(since, time)
         return np.concatenate([before, after.article[(after.user == user) & (after.kind != SHOWN)]])
 
     @cached_property

@@ -116,7 +116,9 @@ def refuse(rows: pl.DataFrame, bad: pl.Expr | pl.Series, label: object, problem:
     """Raises for the first bad row. `problem` may name its columns in braces."""
     found = rows.filter(bad).head(1)
     if len(found):
-        row = {name: value[:60] if isinstance(value, str) else value for name, value in found.row(0, named=True).items()}
+        row = {
+            name: value[:60] if isinstance(value, str) else value for name, value in found.row(0, named=True).items()
+        }
         place = f"line {row['line']}" if "line" in row else f"row {row['row']}"
         raise UserError(f"{label}, {place}: {problem.format(**row)}")
 

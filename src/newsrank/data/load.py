@@ -49,6 +49,10 @@ def load(
     return replace(data, markets=dict.fromkeys(data.markets, language)) if language else data
 
 
+def as_dataset(data: Dataset | StrPath) -> Dataset:
+    return data if isinstance(data, Dataset) else load(data)
+
+
 def _read(paths: list[Path]) -> Dataset:
     if len(paths) == 1 and kind_of(paths[0]) in ("dataset", "model"):
         return read_saved(paths[0])

@@ -115,4 +115,6 @@ def _xmind(path: Path) -> pl.DataFrame:
         return table.rename(lambda name: name.strip().lower()).select(pl.col("nid").alias("id"), "title", "abstract")
     except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n")[0]
-        raise UserError(f"{path} is not an xMIND file of nid, title and abstract ({cause}). Get a fresh copy.") from None
+        raise UserError(
+            f"{path} is not an xMIND file of nid, title and abstract ({cause}). Get a fresh copy."
+        ) from None

@@ -13,6 +13,7 @@ from newsrank.evaluation.metrics import METRICS, means, per_impression
 from newsrank.evaluation.scoring import scored
 from newsrank.evaluation.variety import Variety
 from newsrank.models.scorer import Scorer
+from newsrank.ops import team
 from newsrank.retrieval.choose import best_first
 
 TOP = 5
@@ -20,15 +21,18 @@ TOP = 5
 
 def measure(scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol) -> tuple[Array, Variety, float]:
     """The metrics of each impression, the variety of the top lists, and the seconds that encoding and scoring took."""
-    labels, table = split.clicked, np.empty((len(split), len(METRICS)))
+    labels, table = split.clicked, np.zeros((len(split), len(METRICS)))
     variety, seconds, start = Variety(data, split.time.min()), 0.0, time.perf_counter()
     for rows, requests, scores in scored(scorer, data, split, protocol):
         seconds += time.perf_counter() - start
         table[rows] = per_impression(labels.take(rows), scores)
         shown = requests.candidates
-        variety.add(shown.values, shown.with_values(shown.values[best_first(requests, scores, scorer.hashes)]).where(shown.positions < TOP))
+        variety.add(
+            shown.values,
+            shown.with_values(shown.values[best_first(requests, scores, scorer.hashes)]).where(shown.positions < TOP),
+        )
         start = time.perf_counter()
-    return table, variety, seconds
+    return team.add_up_array(table), Variety.merge(team.collect(variety)), max(team.collect(seconds))
 
 
 def summarise(data: Dataset, split: Impressions, table: Array) -> dict[str, Any]:
@@ -38,9 +42,16 @@ def summarise(data: Dataset, split: Impressions, table: Array) -> dict[str, Any]
     readers, articles = seen_before(data, split.time.min())
     clicks = np.flatnonzero(split.clicked.values)
     new_article = np.zeros(len(split), bool)
-    new_article[np.searchsorted(split.candidates.offsets, clicks[~articles[split.candidates.values[clicks]]], "right") - 1] = True
+    new_article[
+        np.searchsorted(split.candidates.offsets, clicks[~articles[split.candidates.values[clicks]]], "right") - 1
+    ] = True
     known = readers[split.user]
-    slices = {"new readers": ~known, "known readers": known, "new articles": new_article, "known articles": ~new_article}
+    slices = {
+        "new readers": ~known,
+        "known readers": known,
+        "new articles": new_article,
+        "known articles": ~new_article,
+    }
     aucs = table[~np.isnan(table[:, 0]), 0]
     markets = {name: split.market == number for number, name in enumerate(data.markets) if name}
     return overall | {

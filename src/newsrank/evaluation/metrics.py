@@ -16,7 +16,9 @@ def per_impression(labels: Ragged, scores: Array) -> Array:
     ranks = np.arange(1, labels.lengths.max(initial=0) + 1)
     gains = [1 / ranks, *((ranks <= k) / np.log2(ranks + 1) for k in (5, 10))]
     sums = np.stack([np.append(0, np.cumsum(gain)) for gain in gains])
-    return _measure(np.require(labels.values, np.int8, "CW"), np.require(scores, np.float64, "CW"), offsets_of(labels.lengths), sums)
+    return _measure(
+        np.require(labels.values, np.int8, "CW"), np.require(scores, np.float64, "CW"), offsets_of(labels.lengths), sums
+    )
 
 
 def means(table: Array) -> dict[str, float | int | None]:

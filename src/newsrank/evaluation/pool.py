@@ -29,7 +29,11 @@ def evaluate_pool(
         raise UserError("This split has no first reads to measure. Choose another split.")
     scorer.require(articles_in(data, split, scorer.model.settings.history, protocol == "live"))
     replay = replay_for(scorer.model, data, split, "live")  # what is live is known under either protocol
-    counted = replay.signals if protocol == "live" else replay_for(scorer.model, data, split, protocol).reach(split.time.min())
+    counted = (
+        replay.signals
+        if protocol == "live"
+        else replay_for(scorer.model, data, split, protocol).reach(split.time.min())
+    )
     walk = visits(data, split, rows, replay, protocol, max_age)
     variety, ranks, in_pool, offered, sizes = Variety(data, split.time.min()), [], 0, 0, 0
     with progress("Ranking the pool", len(rows), "reads") as advance:
@@ -40,13 +44,16 @@ def evaluate_pool(
                 variety.offered[pool.rows] = True
                 pool = pool if protocol == "live" else pool.with_trend(counted)
                 offers.append(offer(scorer, counted, pool, visit, k))
-                new.append(newcomers(scorer, pool, visit, k))
+                new.append(newcomers(offers[-1], scorer, pool, k))
             requests = Requests.concat(offers)
             shown = requests.candidates
             ranked = shown.with_values(shown.values[best_first(requests, scorer(requests), scorer.hashes)])
             tops = [top(ranked[at], new[at], k) for at in range(len(read))]
             offered += np.count_nonzero(shown.values == read[shown.rows])
-            ranks += [np.append(np.flatnonzero(list_ == article), np.inf)[0] for list_, article in zip(tops, read, strict=True)]
+            ranks += [
+                np.append(np.flatnonzero(list_ == article), np.inf)[0]
+                for list_, article in zip(tops, read, strict=True)
+            ]
             variety.add(shown.values, Ragged.of(tops))
             advance(len(read))
     gains = 1 / np.log2(np.array(ranks) + 2)

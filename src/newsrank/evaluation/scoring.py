@@ -10,8 +10,8 @@ from newsrank.data.hashing import hash_ids, mix
 from newsrank.data.ragged import Array, batches
 from newsrank.errors import UserError
 from newsrank.models.base import Model
-from newsrank.models.prepared import articles_in
 from newsrank.models.scorer import Scorer
+from newsrank.ops import team
 from newsrank.progress import progress
 from newsrank.signals.replay import Replay
 
@@ -23,40 +23,48 @@ def replay_for(model: Model, data: Dataset, split: Impressions, protocol: Protoc
     return Replay(data, model.new_signals(), NEVER if protocol == "live" else int(split.time.min()))
 
 
-def requests_of(model: Model, data: Dataset, split: Impressions, protocol: Protocol) -> Iterator[tuple[Array, Requests]]:
-    """Batches of a split's rows in time order, and their requests."""
+def requests_of(
+    model: Model, data: Dataset, split: Impressions, rows: Array, protocol: Protocol
+) -> Iterator[tuple[Array, Requests]]:
+    """Batches of `rows`, which are in time order, and their requests."""
     replay = replay_for(model, data, split, protocol) if model.protocol == "live" else None
-    for part in batches(split.candidates.lengths[split.by_time], CANDIDATES_PER_BATCH):
-        some = split.take(split.by_time[part])
+    for part in batches(split.candidates.lengths[rows], CANDIDATES_PER_BATCH):
+        some = split.take(rows[part])
         requests = data.requests(some, protocol, model.settings.history)
         if replay is not None:
             signals = replay.reach(some.time[0], some.time[-1])
             requests = replace(requests, signals=signals.observe(some.time, some.user, some.candidates))
-        yield split.by_time[part], requests
+        yield rows[part], requests
 
 
-def scored(scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol) -> Iterator[tuple[Array, Requests, Array]]:
-    """The batches of `requests_of`, with their scores."""
-    scorer.require(articles_in(data, split, scorer.model.settings.history, protocol == "live"))
-    with progress("Scoring", len(split.candidates.values), "pairs") as advance:
-        for rows, requests in requests_of(scorer.model, data, split, protocol):
+def scored(
+    scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol
+) -> Iterator[tuple[Array, Requests, Array]]:
+    """The batches of `requests_of`, with their scores. Each process of a team takes one stretch of time."""
+    own = np.array_split(split.by_time, team.size())[team.rank()]
+    with progress("Scoring", split.candidates.lengths[own].sum(), "pairs") as advance:
+        for rows, requests in requests_of(scorer.model, data, split, own, protocol):
             scores = scorer(requests)
             if not np.isfinite(scores).all():
-                raise UserError("The model gives scores that are not numbers. Train it again with a lower learning_rate.")
+                raise UserError(
+                    "The model gives scores that are not numbers. Train it again with a lower learning_rate."
+                )
             yield rows, requests, scores
             advance(len(scores))
 
 
 def score_split(scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol) -> Array:
     """One score per candidate, in the split's own order."""
-    scores = np.empty(len(split.candidates.values), np.float32)
+    scores = np.zeros(len(split.candidates.values), np.float32)
     for rows, _, batch in scored(scorer, data, split, protocol):
         scores[split.candidates.indices(rows)] = batch
-    return scores
+    return team.add_up_array(scores)
 
 
 def impression_hashes(data: Dataset, split: Impressions) -> Array:
     """By reader and time, so the same in any dataset that holds the impression."""
     readers, rows = np.unique(split.user, return_inverse=True)
-    ids = (id.partition(":")[2] for id in data.user_ids[readers]) if data.source == "markets" else data.user_ids[readers]
+    ids = (
+        (id.partition(":")[2] for id in data.user_ids[readers]) if data.source == "markets" else data.user_ids[readers]
+    )
     return mix(hash_ids(ids)[rows], split.time)

@@ -10,18 +10,19 @@ from newsrank.data.dataset import Dataset, Impressions, Protocol
 from newsrank.data.ragged import Array, batches
 from newsrank.evaluation.scoring import scored
 from newsrank.models.scorer import Scorer
+from newsrank.ops import team
 from newsrank.output import FILE_MARK, whole
 from newsrank.retrieval.choose import best_first
 
 
 def rank_split(scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol) -> tuple[Array, Array]:
     """Each candidate's score, and its rank from 1 with no ties."""
-    scores, ranks = (np.empty(len(split.candidates.values), dtype) for dtype in (np.float32, np.int32))
+    scores, ranks = (np.zeros(len(split.candidates.values), dtype) for dtype in (np.float32, np.int32))
     for rows, requests, batch in scored(scorer, data, split, protocol):
         at = split.candidates.indices(rows)
         scores[at] = batch
         ranks[at[best_first(requests, batch, scorer.hashes)]] = requests.candidates.positions + 1
-    return scores, ranks
+    return team.add_up_array(scores), team.add_up_array(ranks)
 
 
 def write_submission(path: Path, data: Dataset, split: Impressions, ranks: Array) -> None:
@@ -32,5 +33,9 @@ def write_submission(path: Path, data: Dataset, split: Impressions, ranks: Array
         with archive.open(name, "w", force_zip64=len(ranks) > 200_000_000) as file:
             for part in batches(lists.lengths, 1 << 21):
                 some = lists.take(part)
-                lines = pl.Series(split.id[part]).cast(pl.String) + " [" + some.join(pl.Series(some.values).cast(pl.String), ",")
+                lines = (
+                    pl.Series(split.id[part]).cast(pl.String)
+                    + " ["
+                    + some.join(pl.Series(some.values).cast(pl.String), ",")
+                )
                 file.write((lines + "]\n").str.join("").item().encode())

@@ -16,19 +16,27 @@ class Variety:
         self.surprise = -np.log2((reads + 1) / (reads.sum() + len(reads)))
         self.category = data.articles["category"].rank("dense").to_numpy().astype(np.int64)
         self.offered, self.chosen = np.zeros((2, len(data.articles)), bool)
-        self.pairs = self.same = self.items = self.bits = 0.0
+        self.sums = np.zeros(4)
 
     def add(self, offered: Array, tops: Ragged) -> None:
         self.offered[offered], self.chosen[tops.values] = True, True
         _, sizes = np.unique(tops.rows << 32 | self.category[tops.values], return_counts=True)
-        self.same += (sizes * (sizes - 1)).sum()
-        self.pairs += (tops.lengths * (tops.lengths - 1)).sum()
-        self.items += len(tops.values)
-        self.bits += self.surprise[tops.values].sum()
+        pairs, alike = (np.sum(n * (n - 1)) for n in (tops.lengths, sizes))
+        self.sums += pairs, alike, len(tops.values), self.surprise[tops.values].sum()
+
+    @staticmethod
+    def merge(parts: "list[Variety]") -> "Variety":
+        whole, *others = parts
+        for part in others:
+            whole.offered |= part.offered
+            whole.chosen |= part.chosen
+            whole.sums += part.sums
+        return whole
 
     def figures(self) -> dict[str, float]:
+        pairs, alike, items, bits = self.sums
         return {
-            "diversity": float((self.pairs - self.same) / max(self.pairs, 1)),
-            "novelty": float(self.bits / max(self.items, 1)),
+            "diversity": float((pairs - alike) / max(pairs, 1)),
+            "novelty": float(bits / max(items, 1)),
             "coverage": float(self.chosen.sum() / max(self.offered.sum(), 1)),
         }

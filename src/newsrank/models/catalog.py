@@ -2,6 +2,7 @@
 
 from newsrank.models import baselines, dkn, dssm, ebnr, feature_models, hifi_ark, lstur, naml, npa, nrms, similarity
 from newsrank.models.fim.model import Fim, FimSettings
+from newsrank.models.live.model import Live, LiveSettings
 from newsrank.models.registry import register, register_two_tower
 from newsrank.models.settings import Settings
 from newsrank.models.text_encoders import CnnEncoder, SelfAttentionEncoder
@@ -9,6 +10,7 @@ from newsrank.models.user_encoders import AttentiveUser, GruUser
 
 WITH_CATEGORIES = ("category", "subcategory", "title")
 
+register("live", "Content matching plus what is being read right now; the default", Live, LiveSettings, history=200)
 for name, levels, description in (
     ("fim", "all", "Fine-grained matching of each past click with the candidate, at four levels (Wang et al., 2020)"),
     ("fim-first", "first", "FIM on the first convolution's level alone"),
@@ -37,7 +39,9 @@ for name, variant, description in (
 ):
     parts = lstur.TitleAndCategories, lstur.LongAndShortTerm, lstur.LsturSettings
     register_two_tower(name, description, *parts, variant=variant, fields=WITH_CATEGORIES, filters=300)
-register("npa", "Attention over words and clicks, with the reader's own queries (Wu et al., 2019)", npa.Npa, npa.NpaSettings)
+register(
+    "npa", "Attention over words and clicks, with the reader's own queries (Wu et al., 2019)", npa.Npa, npa.NpaSettings
+)
 register_two_tower(
     "ebnr",
     "A denoising autoencoder for articles and a GRU over clicks (Okura et al., 2017)",
@@ -71,7 +75,7 @@ for name, build, description in (
     ("dfm", feature_models.Dfm, "Towers of different depths, fused by attention (Lian et al., 2018)"),
 ):
     settings = feature_models.FactorSettings if name == "libfm" else feature_models.DeepSettings
-    register(name, description, build, settings, fields=WITH_CATEGORIES, learning_rate=1e-3)
+    register(name, description, build, settings, fields=WITH_CATEGORIES)
 
 register(
     "similarity",

@@ -29,7 +29,9 @@ class Text:
     def __init__(self, settings: TextSettings, fields: Sequence[str] | None = None, limit: int | None = None) -> None:
         self.fields = [name for name in get_args(FieldName) if name in (settings.fields if fields is None else fields)]
         with_abstract = "abstract" in self.fields
-        self.limit = limit or settings.abstract_tokens * with_abstract + settings.tokens * (len(self.fields) > with_abstract)
+        self.limit = limit or settings.abstract_tokens * with_abstract + settings.tokens * (
+            len(self.fields) > with_abstract
+        )
 
     def of(self, articles: pl.DataFrame) -> list[str]:
         parts = [pl.col("mentions").list.join(", ") if name == "entities" else pl.col(name) for name in self.fields]
@@ -48,7 +50,9 @@ class Vocabulary:
 
     def __init__(self, settings: WordSettings, prepared: Prepared) -> None:
         self.languages = prepared.value("languages", lambda train: train.markets)
-        self.pretrained = cache(lambda: load_vectors(settings.words, sorted({*self.languages.values()}), settings.vocabulary))
+        self.pretrained = cache(
+            lambda: load_vectors(settings.words, sorted({*self.languages.values()}), settings.vocabulary)
+        )
         saved = prepared.value("tokenizers", lambda _: self.pretrained().tokenizers)
         self.tokenizers = {language: Tokens(tokenizer) for language, tokenizer in saved.items()}
         self.starts = offsets_of([tokens.tokenizer.get_vocab_size() for tokens in self.tokenizers.values()])
@@ -115,7 +119,9 @@ class Words(TokenInput):
         words, rows = np.unique(tokens.values, return_inverse=True)
         trained, others = np.split(words, [np.searchsorted(words, self.trained.num_embeddings)])
         spare = self.trained.weight.new_zeros(rounded_rows(len(words)) - len(words), self.width)
-        table = torch.cat([self.trained.rows(trained), gather(self.pretrained, others - self.trained.num_embeddings), spare])
+        table = torch.cat(
+            [self.trained.rows(trained), gather(self.pretrained, others - self.trained.num_embeddings), spare]
+        )
         return self.dropout(table), tokens.with_values(rows)
 
 
@@ -199,4 +205,6 @@ def readers(prepared: Prepared, width: int, masked: float, spread: float = 0.1) 
 
 
 def categories(prepared: Prepared, column: str, width: int, masked: float, spread: float) -> Lookup:
-    return Lookup(prepared.value(column, lambda train: train.articles[column].unique().sort().to_list()), width, masked, spread)
+    return Lookup(
+        prepared.value(column, lambda train: train.articles[column].unique().sort().to_list()), width, masked, spread
+    )

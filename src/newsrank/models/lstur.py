@@ -34,7 +34,9 @@ class TitleAndCategories(CnnEncoder):
             raise UserError("LSTUR needs some text. Add title to the setting fields.")
         super().__init__(settings, prepared, text)
         size, masked = settings.category_width, settings.dropout / 4
-        self.kinds = {name: categories(prepared, name, size, masked, 0.02) for name in CATEGORIES if name in settings.fields}
+        self.kinds = {
+            name: categories(prepared, name, size, masked, 0.02) for name in CATEGORIES if name in settings.fields
+        }
         self.tables = nn.ModuleDict(self.kinds)
         self.width += size * len(self.kinds)
 

@@ -31,7 +31,9 @@ class MultiViewEncoder(NewsEncoder):
         self.texts = {name: CnnEncoder(settings, prepared, [name]) for name in fields if name not in CATEGORIES}
         self.width = next(iter(self.texts.values())).width if self.texts else settings.filters
         size = settings.category_width
-        self.kinds = {name: categories(prepared, name, size, settings.dropout / 4, 0.1) for name in fields if name in CATEGORIES}
+        self.kinds = {
+            name: categories(prepared, name, size, settings.dropout / 4, 0.1) for name in fields if name in CATEGORIES
+        }
         self.dense = nn.ModuleDict({name: nn.Linear(size, self.width, bias=False) for name in self.kinds})
         self.views = nn.ModuleList([*self.texts.values(), *self.kinds.values()])
         self.pool = AdditivePooling(self.width, settings.attention_size)

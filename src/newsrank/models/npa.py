@@ -29,9 +29,13 @@ class NpaSettings(CnnSettings, PlmTowerSettings):
 class PersonalQuery(nn.Module):
     def __init__(self, width: int, settings: NpaSettings, prepared: Prepared) -> None:
         super().__init__()
-        self.readers: Lookup = prepared.shared("readers", lambda: readers(prepared, settings.reader_width, settings.reader_masking))
+        self.readers: Lookup = prepared.shared(
+            "readers", lambda: readers(prepared, settings.reader_width, settings.reader_masking)
+        )
         size = settings.attention_size
-        self.layers = nn.Sequential(nn.Linear(settings.reader_width, size), nn.ReLU(), nn.Linear(size, width, bias=False), nn.Tanh())
+        self.layers = nn.Sequential(
+            nn.Linear(settings.reader_width, size), nn.ReLU(), nn.Linear(size, width, bias=False), nn.Tanh()
+        )
 
     def forward(self, users: Array) -> Tensor:
         return self.layers(self.readers(self.readers.find(users)))

@@ -26,6 +26,15 @@ def articles_in(data: Dataset, impressions: Impressions, history: int, live: boo
     return np.flatnonzero(used)
 
 
+def last_share(split: Impressions, share: float) -> Array:
+    """Marks the last impressions by time, in each market."""
+    late = np.zeros(len(split), bool)
+    for market in np.unique(split.market):
+        rows = split.by_time[split.market[split.by_time] == market]
+        late[rows[len(rows) - int(len(rows) * share) :]] = True
+    return late
+
+
 @dataclass(frozen=True)
 class TrainingData:
     data: Dataset

@@ -8,7 +8,7 @@ import torch
 
 from newsrank.data.dataset import Requests
 from newsrank.data.hashing import hash_ids
-from newsrank.data.ragged import Array, batches
+from newsrank.data.ragged import Array
 from newsrank.models.base import Model
 from newsrank.ops.packed import Table, to_device
 from newsrank.ops.states import States
@@ -100,12 +100,11 @@ class Scorer(ArticleStates):
 
     def __call__(self, requests: Requests) -> Array:
         requests, budget = self.located(requests), self.model.pairs_per_batch
-        sizes, scores = requests.candidates.lengths + requests.histories.lengths, [np.empty(0, np.float32)]
-        if self.model.protocol == "static" and requests.candidates.lengths.max(initial=0) > budget:
-            requests = requests.cut(budget)
-            sizes = requests.candidates.lengths + requests.histories.lengths
+        scores = [np.empty(0, np.float32)]
+        if self.model.protocol == "live":  # it may compare a request's candidates, so lists stay whole
+            budget = max(budget, int(requests.candidates.lengths.max(initial=0)))
         with torch.inference_mode():
-            for batch in [requests] if sizes.sum() <= budget else map(requests.take, batches(sizes, budget)):
+            for batch in requests.in_batches(budget):
                 if len(batch.candidates.values):
                     scores.append(self.model.score(*self.on_device(batch)).float().cpu().numpy())
                     self.states.release()

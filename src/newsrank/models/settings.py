@@ -35,6 +35,11 @@ class Settings(BaseModel):
     """Article states past this size are kept on disk."""
 
     @classmethod
+    def knows(cls, name: str, given: dict[str, Any]) -> bool:
+        """Whether `parse` would take this setting beside those given."""
+        return name in cls.model_fields
+
+    @classmethod
     def parse(cls, given: dict[str, Any]) -> Self:
         for name in given.keys() - cls.model_fields.keys():
             raise unknown("setting of this model named", name, cls.model_fields)
@@ -43,7 +48,9 @@ class Settings(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             problem = first["msg"].removeprefix("Value error, ")
-            setting = f"The setting {first['loc'][0]}={given.get(str(first['loc'][0]))}" if first["loc"] else "A setting"
+            setting = (
+                f"The setting {first['loc'][0]}={given.get(str(first['loc'][0]))}" if first["loc"] else "A setting"
+            )
             raise UserError(f"{setting} is not valid: {problem}.") from None
 
 
@@ -72,7 +79,7 @@ class NeuralSettings(TextSettings):
     """Clicks per update, over all processes."""
     negatives: int = Field(4, ge=1, le=100)
     """Unclicked articles set against each click."""
-    learning_rate: float = Field(3e-4, gt=0)
+    learning_rate: float = Field(1e-3, gt=0)
     """Adam's step size."""
     dropout: Rate = 0.2
     """The share of inputs and states dropped in training."""

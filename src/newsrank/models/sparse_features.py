@@ -34,7 +34,9 @@ class Bag(SparseTable):
         terms, weights = features["terms"].ragged(), features["weights"].values
         distinct, rows = np.unique(terms.values, return_inverse=True)
         table = super().forward(torch.from_numpy(distinct).to(self.weight.device))
-        return gather_sum(table.square() if squared else table, terms.with_values(rows), weights.square() if squared else weights)
+        return gather_sum(
+            table.square() if squared else table, terms.with_values(rows), weights.square() if squared else weights
+        )
 
 
 class TfIdf(nn.Module):

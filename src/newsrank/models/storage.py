@@ -55,11 +55,11 @@ def save_model(trained: Trained, path: StrPath, force: bool) -> None:
         manifest.update(model=trained.name, settings=settings, training=trained.report)
 
 
-def load_model(path: StrPath, device: str = "auto", **overrides: Any) -> Trained:
+def load_model_folder(path: StrPath, device: str = "auto") -> Trained:
     folder = Path(path).expanduser()
     manifest = read_manifest(folder, "model", FORMAT)
     chosen = entry(manifest["model"])
-    settings = chosen.settings.parse(manifest["settings"] | {"device": device} | overrides)
+    settings = chosen.settings.parse(manifest["settings"] | {"device": device})
     try:
         values = {file.stem: json.loads(file.read_bytes()) for file in folder.glob("*.json")}
         values |= {file.name: file.read_text("utf-8") for file in folder.glob("*.txt")}

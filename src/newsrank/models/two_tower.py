@@ -28,7 +28,7 @@ class TowerSettings(WordSettings):
 
 
 class PlmTowerSettings(PlmSettings, TowerSettings):
-    WITH_PLM: ClassVar[dict[str, Any]] = {"residual": True, "epochs": 2, "reuse_steps": 40}
+    WITH_PLM: ClassVar[dict[str, Any]] = {"residual": True, "epochs": 2, "learning_rate": 3e-4, "reuse_steps": 40}
 
     pooling: Literal["attention", "mean", "cls"] = "attention"
     """How token states become one vector."""
@@ -78,7 +78,9 @@ class Mlp(nn.Module):
         self.product = nn.Parameter(torch.ones(width))
 
     def forward(self, reader: Tensor, article: Tensor) -> Tensor:
-        return self.layers(torch.cat([reader, article, reader * article], 1)).squeeze(1) + reader * article @ self.product
+        return (
+            self.layers(torch.cat([reader, article, reader * article], 1)).squeeze(1) + reader * article @ self.product
+        )
 
 
 class FactorizationMachine(nn.Module):
@@ -121,7 +123,9 @@ class TwoTower(Model):
 
     def _articles(self, encoded: Table, requests: Requests) -> tuple[Packed, Packed]:
         """The vectors of the histories and of the candidates."""
-        return Packed.gathered(encoded["vector"], requests.histories), Packed.gathered(encoded["vector"], requests.candidates)
+        return Packed.gathered(encoded["vector"], requests.histories), Packed.gathered(
+            encoded["vector"], requests.candidates
+        )
 
     def score(self, encoded: Table, requests: Requests) -> Tensor:
         clicks, candidates = self._articles(encoded, requests)

@@ -44,7 +44,9 @@ class Gru(nn.Module):
         for step in self.from_input(gather(items.values, by_step)).split(going.tolist()) if len(going) else ():
             state, done = state.split([len(step), len(state) - len(step)])
             ended.append(done)
-            (gates, new), (state_gates, state_new) = (x.float().split(2 * self.size, 1) for x in (step, self.from_state(state)))
+            (gates, new), (state_gates, state_new) = (
+                x.float().split(2 * self.size, 1) for x in (step, self.from_state(state))
+            )
             reset, keep = (gates + state_gates).sigmoid().chunk(2, 1)
             state = torch.lerp(torch.addcmul(new, reset, state_new).tanh(), state, keep)
         return gather(torch.cat([state, *reversed(ended)]), np.argsort(order))

@@ -57,9 +57,9 @@ class _Attention(torch.autograd.Function):
         return copies[0].view_as(table), None, None
 
 
-@njit(inline="always")
+@njit(cache=True)
 def _aligned(vectors: int) -> Array:
-    spare = np.empty((vectors + 1) * LANES, np.float32)
+    spare = np.zeros((vectors + 1) * LANES, np.float32)
     return spare[(-np.int64(spare.ctypes.data) // 4) % LANES :]
 
 
@@ -69,92 +69,105 @@ def _fetch(source: Array, at: int, heads: int, lanes: int, count: int, scratch: 
         store(scratch, (to + d) * LANES, load_first(source, at + d * heads, lanes))
 
 
-@njit(inline="always")
-def _dot(a: Array, a_at: int, a_step: int, b: Array, b_at: int, b_step: int, count: int) -> Any:
-    """Positions and steps count vectors. Two sums halve the chain of dependent additions."""
-    even, odd = splat(0.0), splat(0.0)
-    for _ in range(count // 2):
-        even = fma(load(a, a_at * LANES), load(b, b_at * LANES), even)
-        odd = fma(load(a, (a_at + a_step) * LANES), load(b, (b_at + b_step) * LANES), odd)
-        a_at, b_at = a_at + 2 * a_step, b_at + 2 * b_step
-    if count % 2:
-        even = fma(load(a, a_at * LANES), load(b, b_at * LANES), even)
-    return even + odd
+@njit(cache=True)
+def _multiply(a: Array, a_steps: Any, b: Array, b_steps: Any, out: Array, out_steps: Any, shape: Any) -> None:
+    """One matrix product per lane: out[i, j] = the sum over t of a[i, t] * b[t, j], for `shape` (i, j, t).
+
+    Steps are (start, first index, second index), in vectors. It works on 2 x 4 results at a time, so it reads a
+    little past the shape: the scratch arrays have room for that.
+    """
+    (a_at, a_i, a_t), (b_at, b_t, b_j), (out_at, out_i, out_j) = a_steps, b_steps, out_steps
+    for i in range(0, shape[0], 2):
+        for j in range(0, shape[1], 4):
+            p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = splat(0.0)
+            x, y = (a_at + i * a_i) * LANES, (b_at + j * b_j) * LANES
+            for _ in range(shape[2]):
+                p, q, step = load(a, x), load(a, x + a_i * LANES), b_j * LANES
+                b0, b1, b2, b3 = load(b, y), load(b, y + step), load(b, y + 2 * step), load(b, y + 3 * step)
+                p0, p1, p2, p3 = fma(p, b0, p0), fma(p, b1, p1), fma(p, b2, p2), fma(p, b3, p3)
+                q0, q1, q2, q3 = fma(q, b0, q0), fma(q, b1, q1), fma(q, b2, q2), fma(q, b3, q3)
+                x, y = x + a_t * LANES, y + b_t * LANES
+            results = p0, p1, p2, p3, q0, q1, q2, q3
+            for r in range(8):
+                if i + r // 4 < shape[0] and j + r % 4 < shape[1]:
+                    store(out, (out_at + (i + r // 4) * out_i + (j + r % 4) * out_j) * LANES, results[r])
 
 
 @njit(cache=True)
 def _weights(table: Array, rows: Array, heads: int, head: int, width: int, qkv: Array, weights: Array) -> None:
     """Fills `qkv` [n, 3, width] and `weights` [n, n] for the heads from `head` on."""
-    n, scale = len(rows), splat(width**-0.5)
+    n, row, scale = len(rows), 3 * width, splat(width**-0.5)
     for i in range(n):
-        _fetch(table, rows[i] * 3 * width * heads + head, heads, heads - head, 3 * width, qkv, i * 3 * width)
+        _fetch(table, rows[i] * row * heads + head, heads, heads - head, row, qkv, i * row)
+    _multiply(qkv, (0, row, 1), qkv, (width, 1, row), weights, (0, n, 1), (n, n, width))
     for i in range(n):
-        top, total = splat(-np.inf), splat(0.0)
-        for j in range(n):
-            logit = _dot(qkv, 3 * i * width, 1, qkv, (3 * j + 1) * width, 1, width) * scale
-            top = where_greater(logit, top, logit, top)
-            store(weights, (i * n + j) * LANES, logit)
-        for at in range(i * n * LANES, (i + 1) * n * LANES, LANES):
-            weight = exp_negative(load(weights, at) - top)
+        top, total, places = splat(-np.inf), splat(0.0), range(i * n * LANES, (i + 1) * n * LANES, LANES)
+        for at in places:
+            top = where_greater(load(weights, at), top, load(weights, at), top)
+        for at in places:
+            weight = exp_negative((load(weights, at) - top) * scale)
             total = total + weight
             store(weights, at, weight)
         share = splat(1.0) / total
-        for at in range(i * n * LANES, (i + 1) * n * LANES, LANES):
+        for at in places:
             store(weights, at, load(weights, at) * share)
 
 
 @njit(cache=True)
-def _attend(table: Array, rows: Array, heads: int, width: int, out: Array, qkv: Array, weights: Array) -> None:
+def _attend(table: Array, rows: Array, heads: int, width: int, out: Array, scratch: Any) -> None:
+    qkv, weights, mixed = scratch
     n = len(rows)
     for head in range(0, heads, LANES):
         _weights(table, rows, heads, head, width, qkv, weights)
-        for i in range(n):
-            for d in range(width):
-                mixed = _dot(weights, i * n, 1, qkv, 2 * width + d, 3 * width, n)
-                store_first(out, (i * width + d) * heads + head, mixed, heads - head)
+        _multiply(weights, (0, n, 1), qkv, (2 * width, 3 * width, 1), mixed, (0, width, 1), (n, width, n))
+        for at in range(n * width):
+            store_first(out, at * heads + head, load(mixed, at * LANES), heads - head)
 
 
 @njit(cache=True)
 def _attend_back(table: Array, rows: Array, heads: int, width: int, grad: Array, out: Array, scratch: Any) -> None:
-    qkv, weights, d_out, d_logits = scratch
-    n, scale = len(rows), splat(width**-0.5)
+    qkv, weights, d_out, d_logits, d_qkv = scratch
+    n, row, scale = len(rows), 3 * width, splat(width**-0.5)
     for head in range(0, heads, LANES):
         lanes = heads - head
         _weights(table, rows, heads, head, width, qkv, weights)
         _fetch(grad, head, heads, lanes, n * width, d_out, 0)
+        _multiply(d_out, (0, width, 1), qkv, (2 * width, 1, row), d_logits, (0, n, 1), (n, n, width))
         for i in range(n):
-            for j in range(n):
-                store(d_logits, (i * n + j) * LANES, _dot(d_out, i * width, 1, qkv, (3 * j + 2) * width, 1, width))
-            mean = _dot(weights, i * n, 1, d_logits, i * n, 1, n)
-            for at in range(i * n * LANES, (i + 1) * n * LANES, LANES):
+            mean, places = splat(0.0), range(i * n * LANES, (i + 1) * n * LANES, LANES)
+            for at in places:
+                mean = fma(load(weights, at), load(d_logits, at), mean)
+            for at in places:
                 store(d_logits, at, (load(d_logits, at) - mean) * load(weights, at) * scale)
+        _multiply(d_logits, (0, n, 1), qkv, (width, row, 1), d_qkv, (0, row, 1), (n, width, n))
+        _multiply(d_logits, (0, 1, n), qkv, (0, row, 1), d_qkv, (width, row, 1), (n, width, n))
+        _multiply(weights, (0, 1, n), d_out, (0, width, 1), d_qkv, (2 * width, row, 1), (n, width, n))
         for i in range(n):
-            for d in range(width):
-                d_query = _dot(d_logits, i * n, 1, qkv, width + d, 3 * width, n)
-                d_key = _dot(d_logits, i, n, qkv, d, 3 * width, n)
-                d_value = _dot(weights, i, n, d_out, d, width, n)
-                for part, change in enumerate((d_query, d_key, d_value)):
-                    at = ((rows[i] * 3 + part) * width + d) * heads + head
-                    store_first(out, at, load_first(out, at, lanes) + change, lanes)
+            start = rows[i] * row * heads + head
+            _fetch(out, start, heads, lanes, row, qkv, 0)  # all loads first: one that overlaps a recent store stalls
+            for d in range(row):
+                store_first(out, start + d * heads, load(qkv, d * LANES) + load(d_qkv, (i * row + d) * LANES), lanes)
 
 
 @njit(cache=True, parallel=True, nogil=True)
 def _forward(
     table: Array, rows: Array, offsets: Array, heads: int, width: int, longest: int, out: Array, threads: int
 ) -> None:
+    items, pairs = (longest + 5) * 3 * width, (longest + 5) ** 2
     for thread in prange(threads):
-        qkv, weights = _aligned(longest * 3 * width), _aligned(longest**2)
+        scratch = _aligned(items), _aligned(pairs), _aligned(items)
         for s in range(thread, len(offsets) - 1, threads):
             start, stop = offsets[s], offsets[s + 1]
-            _attend(table, rows[start:stop], heads, width, out[start * width * heads :], qkv, weights)
+            _attend(table, rows[start:stop], heads, width, out[start * width * heads :], scratch)
 
 
 @njit(cache=True, parallel=True, nogil=True)
 def _backward(
     table: Array, rows: Array, offsets: Array, heads: int, width: int, longest: int, grad: Array, copies: Array
 ) -> None:
+    items, pairs = (longest + 5) * 3 * width, (longest + 5) ** 2
     for thread in prange(len(copies)):
-        scratch = _aligned(longest * 3 * width), _aligned(longest**2), _aligned(longest * width), _aligned(longest**2)
+        scratch = _aligned(items), _aligned(pairs), _aligned(items), _aligned(pairs), _aligned(items)
         for s in range(thread, len(offsets) - 1, len(copies)):
             start, stop = offsets[s], offsets[s + 1]
             _attend_back(table, rows[start:stop], heads, width, grad[start * width * heads :], copies[thread], scratch)

@@ -95,14 +95,19 @@ class Packed:
 
     def unpadded(self, padded: Tensor) -> "Packed":
         """The inverse of `padded`."""
-        return self.with_values(gather(padded.flatten(0, 1), self.layout.rows * padded.shape[1] + self.layout.positions))
+        return self.with_values(
+            gather(padded.flatten(0, 1), self.layout.rows * padded.shape[1] + self.layout.positions)
+        )
 
 
 Table = dict[str, Any]  # columns with a row per article: each a Tensor or a Packed
 
 
 def take(table: Table, rows: Array) -> Table:
-    return {name: column.take(rows) if isinstance(column, Packed) else gather(column, rows) for name, column in table.items()}
+    return {
+        name: column.take(rows) if isinstance(column, Packed) else gather(column, rows)
+        for name, column in table.items()
+    }
 
 
 def concat(tables: Sequence[Table]) -> Table:

@@ -10,11 +10,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from newsrank.data.ragged import Array
+from newsrank.errors import WorkerLost
+
 T = TypeVar("T")
-
-
-class WorkerLost(RuntimeError):
-    """Another process of the job has died."""
 
 
 def size() -> int:
@@ -56,6 +55,10 @@ def add_up(tensor: Tensor) -> Tensor:
         with _talking():
             dist.all_reduce(tensor)
     return tensor
+
+
+def add_up_array(array: Array) -> Array:
+    return add_up(torch.from_numpy(array)).numpy()
 
 
 def collect(value: T) -> list[T]:

@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from newsrank.data.dataset import Requests
+from newsrank.data.dataset import HOUR, Requests
 from newsrank.data.hashing import hash_ids, lots, mix
 from newsrank.data.ragged import Array, Ragged
 from newsrank.models.scorer import Scorer
 from newsrank.retrieval.pool import Pool
 from newsrank.signals.state import Signals
+
+NEW = 3 * HOUR
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,15 @@ def best_first(requests: Requests, scores: Array, hashes: Array) -> Array:
     return order
 
 
-def newcomers(scorer: Scorer, pool: Pool, visit: Visit, k: int) -> Array:
-    """The new articles that take the last places of this list of `k`, so that they can earn clicks."""
-    settings = scorer.model.settings
-    draw = int(mix(mix(hash_ids([visit.user]), visit.time), settings.seed)[0])
+def newcomers(request: Requests, scorer: Scorer, pool: Pool, k: int) -> Array:
+    """The new articles on offer that take the last places of this list of `k`, so that they can earn clicks."""
+    settings, time, offered = scorer.model.settings, int(request.times[0]), request.candidates.values
+    draw = int(mix(mix(hash_ids(request.users), time), settings.seed)[0])
     count = min(int(getattr(settings, "explore", 0) * k + draw % 1024 / 1024), k - 1)
-    return pool.newcomers(visit.time, scorer.hashes, draw, count) if count > 0 else pool.rows[:0]
+    if count <= 0:
+        return offered[:0]
+    new = offered[pool.births[np.searchsorted(pool.rows, offered)] > time - NEW]
+    return new[np.argsort(mix(scorer.hashes[new], draw))[:count]]
 
 
 def top(ranked: Array, new: Array, k: int) -> Array:

@@ -7,14 +7,12 @@ import polars as pl
 from numba import njit
 
 from newsrank.data.dataset import HOUR, NEVER
-from newsrank.data.hashing import mix
 from newsrank.data.ragged import Array
 from newsrank.signals.state import Signals
 
 MAX_AGE = 72.0  # hours
 BY_TREND, BY_CONTENT, BY_FRESHNESS = 60, 25, 15
 SEARCHED_BY_CONTENT = 3000  # in a larger pool, content looks only at the most read and the newest
-NEW = 3 * HOUR
 
 
 @dataclass(frozen=True)
@@ -66,11 +64,6 @@ class Pool:
             taken += _choose(match, ties, (BY_TREND + BY_CONTENT) * scale - taken, chosen)
         _choose(self.births.astype(np.float64), ties, (BY_TREND + BY_CONTENT + BY_FRESHNESS) * scale - taken, chosen)
         return self.rows[chosen]
-
-    def newcomers(self, time: int, hashes: Array, draw: int, count: int) -> Array:
-        """Some of the new articles, at random."""
-        new = self.rows[self.births > time - NEW]
-        return new[np.argsort(mix(hashes[new], draw))[:count]]
 
 
 def recommendable(articles: pl.DataFrame, market: str | None = None) -> Array:

@@ -23,7 +23,9 @@ def first_reads(split: Impressions, limit: int | None = None, seed: int = 0) -> 
         at = np.random.default_rng(seed).choice(at, limit, replace=False)
     rows, articles = np.searchsorted(split.candidates.offsets, at, "right") - 1, split.candidates.values[at]
     starts, ends = split.history_start[rows], split.live_end[rows]
-    first = np.array([article not in split.timeline[a:b] for article, a, b in zip(articles, starts, ends, strict=True)], bool)
+    first = np.array(
+        [article not in split.timeline[a:b] for article, a, b in zip(articles, starts, ends, strict=True)], bool
+    )
     order = np.argsort(split.time[rows[first]], kind="stable")
     return rows[first][order], articles[first][order]
 

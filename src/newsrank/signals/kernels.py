@@ -237,7 +237,9 @@ def _own(state: State, log: int, time: int, candidates: Array, out: Array) -> No
 
 
 @njit(cache=True, nogil=True)
-def observe(state: State, delay: int, times: Array, readers: Array, offsets: Array, candidates: Array, out: Array) -> None:
+def observe(
+    state: State, delay: int, times: Array, readers: Array, offsets: Array, candidates: Array, out: Array
+) -> None:
     """Per candidate: its four counters and its market's at each half-life, its age in hours, then `OWN`."""
     lives, counts, totals = len(state.half_lives), state.counts, state.totals
     for r in range(len(times)):
@@ -247,7 +249,10 @@ def observe(state: State, delay: int, times: Array, readers: Array, offsets: Arr
             for c in range(offsets[r], offsets[r + 1]):
                 article = candidates[c]
                 for counter in range(4):
-                    count, total = counts[article, counter, h] * decay, totals[state.market[article], counter, h] * decay
+                    count, total = (
+                        counts[article, counter, h] * decay,
+                        totals[state.market[article], counter, h] * decay,
+                    )
                     out[c, counter * lives + h] = count if count > 1e-9 else 0  # less is what rounding left
                     out[c, (4 + counter) * lives + h] = total if total > 1e-9 else 0
         for c in range(offsets[r], offsets[r + 1]):

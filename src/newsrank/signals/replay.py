@@ -31,7 +31,10 @@ class Replay:
         """The events before `stop` that have not been handed out yet, exposures included."""
         while self._fed < stop:
             start = self._fed
-            sources = [(self.data.events.time, EVENTS_PER_BATCH), *((times, IMPRESSIONS_PER_BATCH) for _, times in self._splits)]
+            sources = [
+                (self.data.events.time, EVENTS_PER_BATCH),
+                *((times, IMPRESSIONS_PER_BATCH) for _, times in self._splits),
+            ]
             self._fed = min(stop, *(_ahead(times, start, count) for times, count in sources))
             rows = [(split, slice(*np.searchsorted(times, [start, self._fed]))) for split, times in self._splits]
             shown = (split.exposures(split.by_time[part]) for split, part in rows)

@@ -78,7 +78,9 @@ class Signals:
         size = int(articles.max(initial=-1)) + 1
         if size > len(self.state.market):
             fills = {"counts": 0, "market": 0, "published": NEVER, "first_seen": NEVER, "tally": 0}
-            self.state = self.state._replace(**{name: _grown(getattr(self.state, name), size, fill) for name, fill in fills.items()})
+            self.state = self.state._replace(
+                **{name: _grown(getattr(self.state, name), size, fill) for name, fill in fills.items()}
+            )
 
     def describe(self, articles: Array, markets: Array, published: Array) -> None:
         """Sets distinct articles' markets and publication times, before or after their events."""

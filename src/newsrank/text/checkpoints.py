@@ -53,14 +53,18 @@ def load_checkpoint(model: str, layers: int | None) -> tuple[Checkpoint, dict[st
         if unilm.is_unilm(saved):
             config, weights = BertConfig(**(saved | {"model_type": "bert"})), unilm.bert_weights(model)
             bias = weights.pop(unilm.BIAS, None)
-            encoder, report = BertModel.from_pretrained(None, config=_cut(config, layers), state_dict=weights, **options)
+            encoder, report = BertModel.from_pretrained(
+                None, config=_cut(config, layers), state_dict=weights, **options
+            )
             lower_case = saved.get("do_lower_case", "The\n" not in model_file(model, "vocab.txt").read_text("utf-8"))
             tokenizer = BertTokenizer.from_pretrained(model, do_lower_case=lower_case)
         else:
             config, bias = AutoConfig.from_pretrained(model, trust_remote_code=False), None
             if config.is_encoder_decoder:
                 raise UserError(f"{model} is an encoder-decoder. Choose an encoder, such as BERT or RoBERTa.")
-            encoder, report = AutoModel.from_pretrained(model, config=_cut(config, layers), trust_remote_code=False, **options)
+            encoder, report = AutoModel.from_pretrained(
+                model, config=_cut(config, layers), trust_remote_code=False, **options
+            )
             tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
         tokens = tokenizer.backend_tokenizer
     except UserError:

@@ -17,14 +17,6 @@ from newsrank.models.storage import write_tensors
 from newsrank.output import whole
 
 
-class Interrupted(KeyboardInterrupt):
-    """Training stopped on a signal, after saving a checkpoint."""
-
-    def __init__(self, message: str, signal_number: int) -> None:
-        super().__init__(message)
-        self.signal_number = signal_number
-
-
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
@@ -67,7 +59,9 @@ def deferred_signals(active: bool) -> Iterator[list[int]]:
             raise KeyboardInterrupt
         caught.append(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if active and threading.current_thread() is threading.main_thread() else ()
+    numbers = (
+        (signal.SIGINT, signal.SIGTERM) if active and threading.current_thread() is threading.main_thread() else ()
+    )
     previous = {number: signal.signal(number, note) for number in numbers}
     try:
         yield caught

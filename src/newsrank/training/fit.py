@@ -1,6 +1,7 @@
 """Trains any registered model on a dataset."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from newsrank.data.ragged import Array
 from newsrank.errors import UserError
 from newsrank.evaluation.scoring import impression_hashes
 from newsrank.models.base import Model
-from newsrank.models.prepared import Prepared, TrainingData
+from newsrank.models.live.model import FROZEN, RANKER_SHARE, Live
+from newsrank.models.prepared import Prepared, TrainingData, last_share
 from newsrank.models.registry import entry
 from newsrank.models.settings import NeuralSettings, Settings
 from newsrank.models.storage import Trained
@@ -22,9 +24,9 @@ from newsrank.ops.hardware import pick_device, reuse_freed_memory
 from newsrank.retrieval.negatives import with_negatives
 from newsrank.training.checkpoint import Checkpoint
 from newsrank.training.loop import Loop
-from newsrank.training.samples import Samples, last_share
+from newsrank.training.rankers import fit_rankers
+from newsrank.training.samples import HELD_OUT_SHARE, Samples
 
-HELD_OUT_SHARE = 0.1
 MAX_HELD_OUT = 10_000  # impressions scored at each check; one standard error of AUC is then about 0.003
 _NOT_OF_THE_RUN = {"memory_gb", "checkpoint_seconds", "device"}
 
@@ -60,15 +62,30 @@ def fit(data: Dataset, name: str, given: dict[str, Any], checkpoint_path: Path |
     return Trained(name, model, prepared, details | report, np.unique(impression_hashes(data, split)))
 
 
-def _learn(model: Model, prepared: Prepared, data: Dataset, split: Impressions, checkpoint: Checkpoint | None) -> dict[str, Any]:
+def _learn(
+    model: Model, prepared: Prepared, data: Dataset, split: Impressions, checkpoint: Checkpoint | None
+) -> dict[str, Any]:
     settings: Settings = model.settings
+    if isinstance(model, Live):
+        assert model.of_content.train is not None
+        early = model.of_content.train.impressions
+        content = _learn(
+            model.content, model.of_content, replace(data, splits=data.splits | {"train": early}), early, checkpoint
+        )
+        model.of_content.finish()
+        if model.settings.content == FROZEN:
+            return fit_rankers(model, prepared, data, split)
+        unseen = split.take(np.flatnonzero(last_share(split, RANKER_SHARE)))
+        return fit_rankers(model, prepared, data, unseen) | {"content": content}
     if isinstance(settings, NeuralSettings):
         assert prepared.train is not None
         return _descend(model, data, with_negatives(data, split, settings.seed), prepared.train.rows, checkpoint)
     return {"epochs": 0, "samples": 0, "samples_per_second": 0.0}
 
 
-def _descend(model: Model, data: Dataset, split: Impressions, articles: Array, checkpoint: Checkpoint | None) -> dict[str, Any]:
+def _descend(
+    model: Model, data: Dataset, split: Impressions, articles: Array, checkpoint: Checkpoint | None
+) -> dict[str, Any]:
     settings, train = model.settings, data.splits["train"]
     late = np.ones(len(split), bool)
     late[: len(train)] = last_share(train, HELD_OUT_SHARE if settings.patience else 0)

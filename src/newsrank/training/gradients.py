@@ -20,11 +20,15 @@ def share_gradients(optimizer: Adam) -> None:
     parts: list[Tensor] = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in dense]
     for weight, grad, mine, rows in zip(tables, grads, own, used, strict=True):
         part = weight.new_zeros(len(rows), weight.shape[1])
-        parts.append(part if grad is None else part.index_add_(0, torch.searchsorted(rows, mine).to(part.device), grad._values()))
+        parts.append(
+            part if grad is None else part.index_add_(0, torch.searchsorted(rows, mine).to(part.device), grad._values())
+        )
     totals = team.add_up(torch.cat([part.flatten() for part in parts])).split([part.numel() for part in parts])
     for weight, total in zip(dense, totals, strict=False):
         weight.grad = total.view_as(weight)
     for weight, rows, total in zip(tables, used, totals[len(dense) :], strict=True):
         if len(rows):
             where = rows[None].to(weight.device)
-            weight.grad = torch.sparse_coo_tensor(where, total.view(len(rows), -1), weight.shape, check_invariants=False)
+            weight.grad = torch.sparse_coo_tensor(
+                where, total.view(len(rows), -1), weight.shape, check_invariants=False
+            )

@@ -9,7 +9,7 @@ import torch
 
 from newsrank.data.dataset import Dataset, Impressions
 from newsrank.data.ragged import Array
-from newsrank.errors import UserError
+from newsrank.errors import Interrupted, UserError
 from newsrank.evaluation.metrics import means, per_impression
 from newsrank.evaluation.scoring import score_split
 from newsrank.models.base import Model
@@ -19,7 +19,7 @@ from newsrank.ops.hardware import has_fast_bf16
 from newsrank.ops.packed import Table
 from newsrank.progress import log, progress
 from newsrank.text.language_model import LanguageModel
-from newsrank.training.checkpoint import Checkpoint, Interrupted, deferred_signals
+from newsrank.training.checkpoint import Checkpoint, deferred_signals
 from newsrank.training.gradients import share_gradients
 from newsrank.training.optimizer import Adam
 from newsrank.training.reuse import Reuse
@@ -60,8 +60,16 @@ class _HeldOut(Scorer):
 
 
 class Loop:
-    def __init__(self, model: Model, data: Dataset, samples: Samples, held_out: Impressions, checkpoint: Checkpoint | None) -> None:
-        self.model, self.settings, self.data, self.samples, self.checkpoint = model, model.settings, data, samples, checkpoint
+    def __init__(
+        self, model: Model, data: Dataset, samples: Samples, held_out: Impressions, checkpoint: Checkpoint | None
+    ) -> None:
+        self.model, self.settings, self.data, self.samples, self.checkpoint = (
+            model,
+            model.settings,
+            data,
+            samples,
+            checkpoint,
+        )
         self.held_out = held_out
         self.features = ArticleStates(model, data.articles, encode=False)
         self.optimizer = Adam(model)
@@ -72,7 +80,7 @@ class Loop:
         self._pending: list[torch.Tensor] = []
         if checkpoint and (saved := team.collect(checkpoint.progress() if team.rank() == 0 else None)[0]):
             self._resume(checkpoint, saved)
-        self._saved_at = time.monotonic()
+        self._saved_at = time.monotonic() if team.size() == 1 else -np.inf  # a team is likelier to lose a member
 
     def run(self, articles: Array, newest: Samples | None) -> dict[str, Any]:
         """Trains with early stopping, and then for one pass over `newest`. `articles` are those of the samples."""
@@ -115,7 +123,9 @@ class Loop:
         start, state, model = time.perf_counter(), self.progress, self.model.train()
         batch = samples.batch(number, self.settings.batch_size)
         own = batch.take(np.arange(team.rank(), len(batch), team.size())) if team.size() > 1 else batch
-        torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, state.step, team.rank()]).generate_state(1)[0]))
+        torch.manual_seed(
+            int(np.random.SeedSequence([self.settings.seed, state.step, team.rank()]).generate_state(1)[0])
+        )
         loss = torch.zeros((), device=model.device)
         if len(own):
             fresh, reused, requests = self.reuse.plan(own, state.step)

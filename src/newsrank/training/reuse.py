@@ -16,7 +16,9 @@ class Reuse:
 
     def __init__(self, articles: int, steps: int, device: torch.device) -> None:
         self.steps, self.device = steps, device
-        self.source = np.full((articles, 2), -1 - steps, np.int64)  # the step that encoded each article, and its row there
+        self.source = np.full(
+            (articles, 2), -1 - steps, np.int64
+        )  # the step that encoded each article, and its row there
         self.tables: dict[int, Table] = {}
 
     def plan(self, requests: Requests, step: int) -> tuple[Array, Table | None, Requests]:
@@ -52,4 +54,6 @@ class Reuse:
             if key.count("/") == 1:
                 (step, name), offsets = key.split("/"), saved.get(f"{key}/offsets")
                 values = values.to(self.device, copy=True)
-                self.tables.setdefault(int(step), {})[name] = values if offsets is None else Packed(values, offsets.numpy().copy())
+                self.tables.setdefault(int(step), {})[name] = (
+                    values if offsets is None else Packed(values, offsets.numpy().copy())
+                )

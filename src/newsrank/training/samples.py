@@ -7,14 +7,7 @@ import numpy as np
 from newsrank.data.dataset import Dataset, Impressions, Requests
 from newsrank.data.ragged import Array, Ragged
 
-
-def last_share(split: Impressions, share: float) -> Array:
-    """Marks the last impressions by time, in each market."""
-    late = np.zeros(len(split), bool)
-    for market in np.unique(split.market):
-        rows = split.by_time[split.market[split.by_time] == market]
-        late[rows[len(rows) - int(len(rows) * share) :]] = True
-    return late
+HELD_OUT_SHARE = 0.1  # the end of train, for early stopping
 
 
 class Samples:
@@ -27,7 +20,10 @@ class Samples:
         usable = np.zeros(len(split), bool)
         usable[rows] = True
         usable &= np.bincount(impression, minlength=len(split)) < split.candidates.lengths
-        self.impression, self.clicked = impression[usable[impression]], split.candidates.values[clicks[usable[impression]]]
+        self.impression, self.clicked = (
+            impression[usable[impression]],
+            split.candidates.values[clicks[usable[impression]]],
+        )
         self._order = -1, np.empty(0, np.int64)
 
     def __len__(self) -> int:
@@ -41,7 +37,10 @@ class Samples:
         epoch, at = divmod(step, self.steps_per_epoch(batch_size))
         if self._order[0] != epoch:
             self._order = epoch, np.random.default_rng([self.seed, 0, epoch]).permutation(len(self))
-        chosen, rng = self._order[1][at * batch_size : (at + 1) * batch_size], np.random.default_rng([self.seed, 1, step])
+        chosen, rng = (
+            self._order[1][at * batch_size : (at + 1) * batch_size],
+            np.random.default_rng([self.seed, 1, step]),
+        )
         some = self.split.take(self.impression[chosen])
         unclicked = some.candidates.where(some.labels == 0)
         shuffled = unclicked.values[np.argsort(unclicked.rows + rng.random(len(unclicked.values)))]

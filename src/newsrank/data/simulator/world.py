@@ -83,7 +83,9 @@ class World:
         """About `lengths` distinct articles for each time, the newer the likelier."""
         rows = np.repeat(np.arange(len(times)), lengths)
         newest = np.maximum(np.searchsorted(self.published, times), 2)
-        reach = np.minimum(np.maximum(newest - np.searchsorted(self.published, times - days * DAY), 2 * lengths), newest)
+        reach = np.minimum(
+            np.maximum(newest - np.searchsorted(self.published, times - days * DAY), 2 * lengths), newest
+        )
         articles = newest[rows] - 1 - (reach[rows] * self.rng.random(len(rows)) ** 1.3).astype(np.int64)
         keys = np.sort(rows << 32 | articles)
         keys = keys[np.diff(keys, prepend=-1) > 0]
@@ -105,7 +107,9 @@ class World:
 
     def histories(self, readers: Array) -> Ragged:
         """What each reader read before the log starts, oldest first."""
-        lengths = np.minimum(_lengths(len(readers), MEAN_HISTORY, self.rng), 400) * (self.rng.random(len(readers)) > 0.02)
+        lengths = np.minimum(_lengths(len(readers), MEAN_HISTORY, self.rng), 400) * (
+            self.rng.random(len(readers)) > 0.02
+        )
         offered = self._recent(np.full(len(readers), self.start), 4 * lengths, HISTORY_DAYS)
         ageless = np.zeros(len(readers), np.int64)
         return offered.where(self._choose(readers, ageless, offered, np.minimum(lengths, offered.lengths // 3)))

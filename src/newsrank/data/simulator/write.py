@@ -48,7 +48,11 @@ def _write_mind(world: World, impressions: dict[str, int], folder: Path) -> None
     def write(table: pl.DataFrame, path: Path) -> None:
         with path.open("ab") as file:
             table.write_csv(
-                file, separator="\t", include_header=False, quote_style="never", datetime_format="%-m/%-d/%Y %-I:%M:%S %p"
+                file,
+                separator="\t",
+                include_header=False,
+                quote_style="never",
+                datetime_format="%-m/%-d/%Y %-I:%M:%S %p",
             )
 
     for split, count in impressions.items():

@@ -214,7 +214,9 @@ def _backward_images(
 
 
 @njit(cache=True, parallel=True, nogil=True)
-def _forward(arrays: Any, winners: Array, layer: Layer, images: Images, outs: Images, order: Array, threads: int) -> None:
+def _forward(
+    arrays: Any, winners: Array, layer: Layer, images: Images, outs: Images, order: Array, threads: int
+) -> None:
     for thread in prange(threads):
         _forward_images(arrays, winners, layer, images, outs, order[thread::threads])
 

@@ -29,7 +29,7 @@ from newsrank.ops.simd import LANES
 
 
 class FimSettings(PlmSettings):
-    WITH_PLM: ClassVar[dict[str, Any]] = {"epochs": 2}
+    WITH_PLM: ClassVar[dict[str, Any]] = {"epochs": 2, "learning_rate": 3e-4}
 
     dilations: Several[Count] = (1, 2, 3)
     """The dilation of each stacked convolution over tokens."""
@@ -73,7 +73,9 @@ class Fim(Model):
             table = norm(convolution(table, tokens).relu_())
             tokens = tokens.with_values(np.arange(len(table)))
             levels.append(table)
-        parts = [x for level in levels[self.kept] for x in (level, level.new_zeros(len(level), -level.shape[1] % LANES))]
+        parts = [
+            x for level in levels[self.kept] for x in (level, level.new_zeros(len(level), -level.shape[1] % LANES))
+        ]
         return {"levels": Packed(torch.cat(parts, 1), tokens.offsets)}
 
     def vectors(self, encoded: Table) -> Tensor:

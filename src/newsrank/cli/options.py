@@ -1,0 +1,76 @@
+"""Arguments that several commands take."""
+
+import tomllib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from newsrank.errors import UserError
+
+if TYPE_CHECKING:
+    from newsrank.recommender.recommender import Recommender
+
+Data = Annotated[str, Argument(metavar="DATASET", help="An imported dataset, or a MIND or EB-NeRD folder or zip.")]
+ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A folder that `train` wrote.")]
+Output = Annotated[Path, Option("--output", "-o", help="Where to write.")]
+Force = Annotated[bool, Option("--force", help="Replace the output, if newsrank wrote it.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
+Split = Annotated[str | None, Option(help="train, dev or test. The default is the last that fits.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Market = Annotated[str | None, Option(help="Use only this market.")]
+MaxAge = Annotated[float, Option(min=0, help="Hours after which an article is too old to recommend.")]
+Processes = Annotated[
+    int, Option(min=1, max=256, help="Share the work among this many processes, one per GPU if there are any.")
+]
+Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; see `newsrank models NAME`.")]
+Plugins = Annotated[
+    list[str] | None,
+    Option("--plugin", envvar="NEWSRANK_PLUGINS", help="A Python file or module that registers models."),
+]
+User = Annotated[str | None, Option(help="A reader of the dataset.")]
+History = Annotated[str | None, Option(metavar="ID,ID", help="The articles read, oldest first.")]
+ProtocolChoice = Annotated[
+    Literal["static", "live"] | None,
+    Option(
+        help="static uses nothing from the split's period; live uses what had happened. The default is the model's."
+    ),
+]
+
+
+def pairs(items: list[str] | None, option: str) -> dict[str, str]:
+    for item in items or ():
+        if "=" not in item:
+            raise UserError(f"{option} {item} has no '='. Write it as {option} NAME=VALUE.")
+    return {key.strip(): value for key, _, value in (item.partition("=") for item in items or ())}
+
+
+def listed(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def reader(user: str | None, history: str | None) -> dict[str, Any]:
+    if user is None and history is None:
+        raise UserError("Say who is reading, with --user ID or --history ID,ID.")
+    return {"user": user, "history": None if history is None else listed(history)}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise UserError(f"{path} is not valid TOML: {error}.") from error
+
+
+def load_plugins(plugins: list[str] | None) -> None:
+    from newsrank.models.registry import load_plugin
+
+    for plugin in plugins or ():
+        load_plugin(plugin)
+
+
+def open_model(path: Path, device: str, plugins: list[str] | None) -> "Recommender":
+    from newsrank.recommender.recommender import Recommender
+
+    load_plugins(plugins)
+    return Recommender.load(path, device)

@@ -1,0 +1,1 @@
+"""What users hold: a trained model that loads, saves, evaluates, ranks, recommends and explains."""

@@ -1,0 +1,109 @@
+"""Fits one of `live`'s rankers with LightGBM, under the softmax loss over each list."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numba import njit
+from scipy.optimize import minimize_scalar
+
+from newsrank.data.ragged import Array, Ragged
+from newsrank.evaluation.metrics import per_impression
+from newsrank.models.live.model import LiveSettings, Ranker
+from newsrank.models.live.trees import DEPTH, Trees
+
+PATIENCE = 30  # trees with no gain on the held-out lists
+SMALL = 10_000  # lists: below this, the held-out ones are worth a second fit that includes them
+PARAMETERS = {
+    "num_leaves": 31, "max_depth": DEPTH, "min_data_in_leaf": 100, "feature_fraction": 0.3, "lambda_l2": 10,
+    "extra_trees": True, "max_bin": 63, "use_missing": False, "feature_pre_filter": False, "metric": "None",
+    "deterministic": True, "force_col_wise": True, "verbosity": -1,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Lists:
+    table: Array  # [candidates, inputs]
+    labels: Ragged
+    late: Array  # per list: held out
+
+    def take(self, rows: Array, columns: Array | slice = slice(None)) -> "Lists":
+        rows = np.flatnonzero(rows)
+        at = self.labels.indices(rows)
+        table = self.table[at, columns] if isinstance(columns, slice) else self.table[np.ix_(at, columns)]
+        return Lists(table, self.labels.take(rows), self.late[rows])
+
+    def softmax(self, scores: Array) -> tuple[float, Array, Array]:
+        """The mean loss, and its first and second derivatives."""
+        return _softmax(np.require(scores, np.float64, "CW"), self.labels.values, self.labels.offsets)
+
+
+@njit(cache=True, nogil=True)
+def _softmax(scores: Array, labels: Array, offsets: Array) -> tuple[float, Array, Array]:
+    loss, first, second = 0.0, np.empty(len(scores), np.float32), np.empty(len(scores), np.float32)
+    for row in range(len(offsets) - 1):
+        start, stop = offsets[row], offsets[row + 1]
+        top, total, clicks = scores[start:stop].max(), 0.0, labels[start:stop].sum()
+        for at in range(start, stop):
+            first[at] = np.exp(np.float32(scores[at] - top))
+            total += first[at]
+        for at in range(start, stop):
+            chance = first[at] / total
+            first[at], second[at] = chance - labels[at] / clicks, chance * (1 - chance) + 1e-6
+            if labels[at]:
+                loss -= (scores[at] - top - np.log(total)) / clicks
+    return loss / max(len(offsets) - 1, 1), first, second
+
+
+def lightgbm_threads() -> int:
+    """On macOS, PyTorch and LightGBM each bring an OpenMP runtime, and crash once both start threads."""
+    return 1 if sys.platform == "darwin" else torch.get_num_threads()
+
+
+def _content_weight(lists: Lists) -> float:
+    """Never zero, so that a ranker with no trees orders as the content model does."""
+    scores = lists.table[:, 0]
+    scale = float(scores.std()) or 1.0
+    best = minimize_scalar(lambda w: lists.softmax(scores * (w / scale))[0], bounds=(0.01, 5), options={"xatol": 0.01})
+    return float(best.x) / scale
+
+
+def _grow(settings: LiveSettings, trees: int, train: Lists, held_out: Lists | None, starts: list[Array]) -> Any:
+    import lightgbm  # slow to import
+
+    own = {"learning_rate": settings.shrinkage, "seed": settings.seed, "num_threads": lightgbm_threads()}
+    own["objective"] = lambda scores, _: train.softmax(scores)[1:]
+    data = lightgbm.Dataset(train.table, train.labels.values, init_score=starts[0])
+    if held_out is None:
+        return lightgbm.train(PARAMETERS | own, data, trees)
+    check = data.create_valid(held_out.table, held_out.labels.values, init_score=starts[1])
+    stop = lightgbm.early_stopping(PATIENCE, verbose=False)
+    loss = lambda scores, _: ("loss", held_out.softmax(scores)[0], False)  # noqa: E731
+    return lightgbm.train(PARAMETERS | own, data, trees, [check], feval=loss, callbacks=[stop])
+
+
+def fit_ranker(
+    lists: Lists, usable: Array, columns: Array, settings: LiveSettings, margin: float
+) -> tuple[Ranker, dict[str, Any]]:
+    """Trees are kept if they beat the content score by `margin` standard errors on the held-out lists."""
+    early, late = usable & ~lists.late, usable & lists.late
+    weight = _content_weight(lists.take(usable, slice(1))) if "history" in settings.signals else 0.0
+    ranker = Ranker(weight, Trees("", columns))
+    if not (early.any() and late.sum() > 1 and len(columns) and settings.trees):
+        return ranker, {"lists": int(usable.sum()), "trees": 0}
+
+    def start(rows: Array) -> Array:
+        return lists.take(rows, slice(1)).table[:, 0] * weight
+
+    train, held_out = lists.take(early, columns), lists.take(late)
+    booster = _grow(settings, settings.trees, train, lists.take(late, columns), [start(early), start(late)])
+    boosted = Ranker(weight, Trees(booster.model_to_string(), columns))
+    before, after = (per_impression(held_out.labels, x(held_out.table))[:, 0] for x in (ranker, boosted))
+    if (after - before).mean() <= margin * (after - before).std() / len(after) ** 0.5:
+        return ranker, {"lists": int(usable.sum()), "trees": 0, "auc": float(before.mean())}
+    if settings.refit or usable.sum() < SMALL:
+        booster = _grow(settings, len(boosted.trees), lists.take(usable, columns), None, [start(usable)])
+        boosted = Ranker(weight, Trees(booster.model_to_string(), columns))
+    return boosted, {"lists": int(usable.sum()), "trees": len(boosted.trees), "auc": float(after.mean())}

@@ -1,0 +1,143 @@
+"""Fits `live`'s rankers: on the lists that were shown and on shortlists from the pool, for each regime of events."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+
+from newsrank.data.dataset import Dataset, Impressions, Protocol, Requests
+from newsrank.data.ragged import Array, Ragged
+from newsrank.errors import UserError
+from newsrank.evaluation.scoring import replay_for, requests_of
+from newsrank.models.live import regimes
+from newsrank.models.live.features import columns
+from newsrank.models.live.model import Live
+from newsrank.models.prepared import Prepared, articles_in, last_share
+from newsrank.models.scorer import Scorer
+from newsrank.progress import log, progress
+from newsrank.retrieval.choose import offer
+from newsrank.retrieval.negatives import with_negatives
+from newsrank.retrieval.pool import MAX_AGE
+from newsrank.retrieval.reads import first_reads, visits
+from newsrank.training.boosting import Lists, fit_ranker
+from newsrank.training.samples import HELD_OUT_SHARE
+
+APPEAL_FOLDS, APPEAL_RIDGE = 5, 30.0
+POOL_NEGATIVES = 30  # kept of each shortlist
+READS_PER_BATCH = 256
+MARGINS = {"all": 0, "reads": 0, "exposures": 1, "none": 2}  # the fewer signals, the surer a gain has to be
+Batch = tuple[Array, Requests, Ragged, Array | None]  # impressions, their requests, labels, and candidates to keep
+
+
+def _appeal(scorer: Scorer, split: Impressions) -> Array:
+    """Ridge regressions from an article's vector to its click rate. An article's own fold never saw its clicks."""
+    shown, clicked = split.candidates, split.clicked
+    expected = np.repeat(clicked.sums() / shown.lengths, shown.lengths)
+    clicks, chances = (np.bincount(shown.values, weights) for weights in (clicked.values, expected))
+    rows = np.flatnonzero(chances)
+    vectors, weights = scorer.vectors(rows)[rows].astype(np.float64), chances[rows] / (chances[rows] + 1)  # type: ignore[index]
+    lift, folds = np.log((clicks[rows] + 0.5) / (chances[rows] + 0.5)), scorer.hashes[rows] % APPEAL_FOLDS
+    lift -= np.average(lift, weights=weights)
+    fitted = []
+    for fold in range(APPEAL_FOLDS):
+        weighted = vectors.T * (weights * (folds != fold))
+        fitted.append(np.linalg.solve(weighted @ vectors + APPEAL_RIDGE * np.eye(vectors.shape[1]), weighted @ lift))
+    return np.array(fitted, np.float32)
+
+
+def _shown(model: Live, data: Dataset, split: Impressions, protocol: Protocol) -> Iterator[Batch]:
+    for rows, requests in requests_of(model, data, split, split.by_time, "live"):
+        histories = split.take(rows).histories(protocol, model.settings.history)
+        yield rows, replace(requests, histories=histories), split.clicked.take(rows), None
+
+
+def _shortlists(scorer: Scorer, data: Dataset, split: Impressions) -> Iterator[Batch]:
+    """Each first read among its reader's shortlist, if it was in it."""
+    settings = scorer.model.settings
+    rows, articles = first_reads(split, settings.max_candidates // (POOL_NEGATIVES + 1), settings.seed)
+    replay, rng = replay_for(scorer.model, data, split, "live"), np.random.default_rng(settings.seed)
+    walk = visits(data, split, rows, replay, "live", MAX_AGE)
+    for start in range(0, len(rows), READS_PER_BATCH):
+        part = slice(start, start + READS_PER_BATCH)
+        requests = Requests.concat(
+            [offer(scorer, replay.signals, pool, visit) for visit, pool in islice(walk, READS_PER_BATCH)]
+        )
+        shown = requests.candidates
+        labels = shown.with_values((shown.values == articles[part][shown.rows]).astype(np.int8))
+        if len(hits := np.flatnonzero((labels.sums() > 0) & (shown.lengths > 1))):
+            labels = labels.take(hits)
+            place = np.empty(len(labels.values), np.int64)
+            place[np.argsort(labels.rows + rng.uniform(0.1, 0.9, len(place)) * (1 - labels.values))] = labels.positions
+            yield rows[part][hits], requests.take(hits), labels, place <= POOL_NEGATIVES
+
+
+def _lists(scorer: Scorer, batches: Iterator[Batch], late: Array) -> tuple[Lists, Array] | None:
+    """The rankers' inputs, and the regimes that each list allows."""
+    model, tables, labels, held_out, possible = scorer.model, [], [], [], []
+    assert isinstance(model, Live)
+    with progress("Replaying", len(late), "lists") as advance, torch.inference_mode():
+        for rows, requests, clicked, keep in batches:
+            table = model.inputs(*scorer.on_device(scorer.located(requests)))
+            tables.append(table if keep is None else table[keep])
+            labels.append(clicked if keep is None else clicked.where(keep))
+            held_out.append(late[rows])
+            possible.append(regimes.possible(requests))
+            advance(len(rows))
+    return (
+        (Lists(np.concatenate(tables), Ragged.concat(labels), np.concatenate(held_out)), np.concatenate(possible))
+        if tables
+        else None
+    )
+
+
+def _sample(data: Dataset, split: Impressions, limit: int, seed: int) -> Impressions:
+    """Impressions with a click and an unclicked article, and with about `limit` candidates at most."""
+    rng = np.random.default_rng(seed)
+    if split.sampled:
+        split = with_negatives(data, split.take(np.sort(rng.permutation(len(split))[: limit // 10])), seed)
+    clicks = split.clicked.sums()
+    rows = rng.permutation(np.flatnonzero((clicks > 0) & (clicks < split.candidates.lengths)))
+    if not len(rows):
+        raise UserError("No training impression has both a click and an unclicked article. Give a longer log.")
+    return split.take(np.sort(rows[: max(np.searchsorted(np.cumsum(split.candidates.lengths[rows]), limit), 1)]))
+
+
+def fit_rankers(model: Live, prepared: Prepared, data: Dataset, split: Impressions) -> dict[str, Any]:
+    """`split` holds nothing that the content model has learnt from."""
+    start, settings, scorer = time.perf_counter(), model.settings, Scorer(model, data.articles)
+    shown = _sample(data, split, settings.max_candidates, settings.seed)
+    scorer.require(articles_in(data, shown, settings.history, live=True))
+    late, saved, reports = last_share(shown, HELD_OUT_SHARE), prepared.values.setdefault("rankers", {}), {}
+    model.appeal = _appeal(scorer, shown.take(np.flatnonzero(~late)))
+    prepared.values["appeal"] = model.appeal.tolist()
+
+    def fit(kind: str, made: tuple[Lists, Array] | None, *names: str) -> None:
+        for at, (regime, groups) in enumerate(regimes.REGIMES.items()):
+            if made is not None and regime in names and made[1][:, at].any():
+                name, chosen = f"{kind}-{regime}", columns(groups & set(settings.signals))
+                ranker, reports[name] = fit_ranker(made[0], made[1][:, at], chosen, settings, MARGINS[regime])
+                log.info("Ranker %s: %d trees from %s lists", name, len(ranker.trees), f"{reports[name]['lists']:,}")
+                if len(ranker.trees) or regime == "none":
+                    model.rankers[name], prepared.values[f"{name}.txt"] = ranker, ranker.trees.text
+                    saved[name] = {"content": ranker.content_weight, "columns": chosen.tolist()}
+
+    fit("shown", _lists(scorer, _shown(model, data, shown, "live"), late), "all", "reads")
+    # Where no clicks arrive, histories don't grow either.
+    fit(
+        "shown",
+        _lists(scorer, _shown(model, data, shown, "live" if split.sampled else "static"), late),
+        "exposures",
+        "none",
+    )
+    fit("pool", _lists(scorer, _shortlists(scorer, data, split), last_share(split, HELD_OUT_SHARE)), "all", "reads")
+    clicks = int(shown.clicked.values.sum())
+    return {
+        "epochs": 1,
+        "samples": clicks,
+        "samples_per_second": clicks / (time.perf_counter() - start),
+        "rankers": reports,
+    }
