@@ -8,11 +8,15 @@ _HOMES = {
     "Dataset": "data.dataset",
     "Recommender": "recommender.recommender",
     "UserError": "errors",
+    "compare": "studies.compare",
     "info": "data.info",
     "load": "data.load",
     "load_model": "recommender.recommender",
+    "load_store": "store.export",
+    "load_tables": "data.tables.load",
     "simulate": "data.simulator.write",
     "train": "recommender.train",
+    "tune": "studies.tune",
 }
 __all__ = list(_HOMES)
 

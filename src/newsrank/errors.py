@@ -8,6 +8,14 @@ class UserError(ValueError):
     """A mistake in the input. The message names the place, the cause and the cure."""
 
 
+class NotFound(UserError):
+    """The thing that was named does not exist."""
+
+
+class Conflict(UserError):
+    """It can't be done as things stand."""
+
+
 class WorkerLost(RuntimeError):
     """Another process of the job has died."""
 

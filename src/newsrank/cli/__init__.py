@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from newsrank.cli import datasets, demo, models, use
+from newsrank.cli import datasets, demo, models, serve, studies, use
 from newsrank.cli.show import printable
 from newsrank.errors import Interrupted, UserError, WorkerLost
 from newsrank.progress import console, log
@@ -19,6 +19,9 @@ app.command()(demo.demo)
 app.command("import")(datasets.import_)
 for command in datasets.info, datasets.simulate, models.models, models.train, use.evaluate, use.predict, use.recommend:
     app.command()(command)
+for command in use.explain, studies.compare, studies.tune, serve.serve:
+    app.command()(command)
+app.add_typer(serve.flight, name="flight")
 
 
 def _print_version(wanted: bool) -> None:

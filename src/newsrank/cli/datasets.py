@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from newsrank.cli import show
+from newsrank.cli import options, show
 from newsrank.cli.options import Data, Force, Json, Output
+from newsrank.errors import UserError
 from newsrank.output import check_output
 
 
@@ -21,6 +22,18 @@ def import_(
             help="MIND or EB-NeRD folders or zips; MARKET=PATH to join several; or a download: mind-demo, mind-small, "
             "mind-large, ebnerd-demo, ebnerd-small, ebnerd-large.",
         ),
+    ] = None,
+    articles: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Your articles: a table or a feed. Repeatable.")
+    ] = None,
+    events: Annotated[list[Path] | None, Option(metavar="FILE", help="Your click log. Repeatable.")] = None,
+    store: Annotated[str | None, Option(metavar="URL", help="A server's store, whose events become the log.")] = None,
+    column: Annotated[list[str] | None, Option(metavar="ROLE=NAME", help="A column that isn't recognised.")] = None,
+    timezone: Annotated[str, Option(metavar="ZONE", help="Of times with no offset, such as Europe/Oslo.")] = "UTC",
+    date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, Option(help="For dates such as 01/02/24.")] = None,
+    encoding: Annotated[str, Option(metavar="NAME", help="Of text files, such as cp1252.")] = "utf-8",
+    test_days: Annotated[
+        float | None, Option(min=0, help="The last days become test. Default: 7, or a fifth of the log.")
     ] = None,
     language: Annotated[str | None, Option(metavar="CODE", help="The articles' language, such as en or da.")] = None,
     xmind: Annotated[list[Path] | None, Option(metavar="FILE", help="xMIND text to replace MIND's.")] = None,
@@ -36,8 +49,20 @@ def import_(
     from newsrank.data.load import load
 
     check_output(output, force)
-    accepted = accept_licence or _accepts(sources or [])
-    data = load(*sources or [], language=language, xmind=xmind, accept_licence=accepted, mirror=mirror)
+    if bool(sources) + bool(articles or events) + bool(store) != 1 or bool(articles) != bool(events):
+        raise UserError("Give one of: SOURCE folders or zips; --articles FILE with --events FILE; --store URL.")
+    if sources:
+        accepted = accept_licence or _accepts(sources)
+        data = load(*sources, language=language, xmind=xmind, accept_licence=accepted, mirror=mirror)
+    elif store:
+        with options.extra("server"):
+            from newsrank.store.export import load_store
+        data = load_store(store, language=language, test_days=test_days)
+    else:
+        from newsrank.data.tables.load import load_tables
+
+        reading = {"timezone": timezone, "date_order": date_order, "encoding": encoding, "test_days": test_days}
+        data = load_tables(articles, events, columns=options.pairs(column, "--column"), language=language, **reading)  # type: ignore[arg-type]
     figures = info(data)
     data.save(output, force)
     _show_info(figures, json)
@@ -76,8 +101,10 @@ def _show_info(figures: dict[str, Any], json: bool) -> None:
             ),
             "Columns",
         )
-    if dropped := figures.get("dropped"):
-        show.table(({"reason": reason} | details for reason, details in dropped.items()), "Dropped")
+    for kind in "dropped", "noted":
+        if reasons := figures.get(kind):
+            rows = ({"reason": reason} | x | {"examples": "\n".join(x["examples"])} for reason, x in reasons.items())
+            show.table(rows, kind.capitalize())
 
 
 def simulate(

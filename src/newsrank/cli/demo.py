@@ -6,17 +6,27 @@ from typing import Annotated
 
 from typer import Option
 
-from newsrank.cli import show
-from newsrank.cli.options import Json
+from newsrank.cli import options, show
+from newsrank.cli.options import Json, ModelName, Port
 from newsrank.progress import log
 
 BASELINES = ("trending", "recent", "popular", "random")
 
 
 def demo(
-    model: Annotated[str, Option(metavar="NAME", help="See `newsrank models`.")] = "live", json: Json = False
+    model: ModelName = "live",
+    serve: Annotated[
+        bool, Option("--serve", help="Run the server and its console on simulated readers instead.")
+    ] = False,
+    port: Port = 8000,
+    json: Json = False,
 ) -> None:
     """Train on a simulated log, evaluate beside the baselines, and recommend for one reader."""
+    if serve:
+        with options.extra("server"):
+            from newsrank.serving.demo import serve_demo
+        serve_demo(port, show.say)
+        return
     from newsrank.data.load import load
     from newsrank.data.simulator.write import simulate
     from newsrank.recommender.train import train

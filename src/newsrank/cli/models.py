@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from newsrank.cli import options, show
-from newsrank.cli.options import Data, Force, Json, Market, Output, Plugins, Processes, Sets
+from newsrank.cli.options import Data, Force, Json, Market, ModelName, Output, Plugins, Processes, Sets
 from newsrank.cli.team import team_of
 from newsrank.output import check_output
 
@@ -42,7 +42,7 @@ def _spelt(value: Any) -> str:
 def train(
     dataset: Data,
     output: Output,
-    model: Annotated[str, Option(metavar="NAME", help="See `newsrank models`.")] = "live",
+    model: ModelName = "live",
     plm: Annotated[str | None, Option(metavar="ID", help="A Hugging Face encoder's id or folder, or auto.")] = None,
     seed: Annotated[int | None, Option(help="Seeds all that is random.")] = None,
     sets: Sets = None,

@@ -1,6 +1,8 @@
 """Arguments that several commands take."""
 
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -28,6 +30,8 @@ Plugins = Annotated[
     list[str] | None,
     Option("--plugin", envvar="NEWSRANK_PLUGINS", help="A Python file or module that registers models."),
 ]
+Port = Annotated[int, Option(min=1, max=65535, help="The port to listen on.")]
+ModelName = Annotated[str, Option(metavar="NAME", help="See `newsrank models`.")]
 User = Annotated[str | None, Option(help="A reader of the dataset.")]
 History = Annotated[str | None, Option(metavar="ID,ID", help="The articles read, oldest first.")]
 ProtocolChoice = Annotated[
@@ -43,6 +47,16 @@ def pairs(items: list[str] | None, option: str) -> dict[str, str]:
         if "=" not in item:
             raise UserError(f"{option} {item} has no '='. Write it as {option} NAME=VALUE.")
     return {key.strip(): value for key, _, value in (item.partition("=") for item in items or ())}
+
+
+@contextmanager
+def extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"This needs {error.name}. Install newsrank with its {name} extra: pip install '.[{name}]'"
+        ) from error
 
 
 def listed(text: str) -> list[str]:

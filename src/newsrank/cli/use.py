@@ -1,5 +1,6 @@
 """`evaluate`, `predict` and `recommend`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -106,3 +107,44 @@ def recommend(
     rows = recommender.recommend(load(dataset), **reader, k=k, market=market, max_age=max_age).to_dicts()
     if not show.finished(rows, json):
         show.table(rows)
+
+
+def explain(
+    model: ModelFolder,
+    dataset: Data,
+    article: Annotated[str, Option(metavar="ID", help="The article whose score is explained.")],
+    user: User = None,
+    history: History = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE.html", help="Also write a page.")] = None,
+    device: Device = "auto",
+    plugin: Plugins = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Show why an article gets its score for a reader."""
+    from newsrank.data.load import load
+
+    reader = options.reader(user, history)
+    if output:
+        check_output(output, force)
+    why = options.open_model(model, device, plugin).explain(load(dataset), article, **reader)
+    if output:
+        why.save(output, force)
+    if show.finished(why.as_dict(), json):
+        return
+    show.facts({"article": why.title, "model": why.model, "protocol": why.protocol, "score": why.score})
+    words = [{"token": word, "attention": weight} for word, weight in sorted(why.words, key=lambda pair: -pair[1])]
+    matches = []
+    for heat in why.heat_maps:
+        value, row, column = max((x, i, j) for i, values in enumerate(heat.values) for j, x in enumerate(values))
+        matches.append(
+            {"level": heat.level, "past click": heat.read[row], "article": heat.candidate[column], "match": value}
+        )
+    for title, rows in {
+        "Past clicks, by how much lower the score would be without them": why.clicks.to_dicts(),
+        "Signals": why.signals.to_dicts(),
+        "Word attention": words,
+        "The closest match at each level": matches,
+    }.items():
+        if rows:
+            show.table(rows[:8], title)

@@ -33,6 +33,10 @@ def to_time(moment: datetime) -> int:
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
 
 
+def now() -> int:
+    return to_time(datetime.now(UTC))
+
+
 @dataclass(frozen=True)
 class Events:
     time: Array

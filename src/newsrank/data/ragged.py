@@ -19,6 +19,14 @@ def offsets_of(lengths: Array | Sequence[int]) -> Array:
     return offsets
 
 
+def grown(array: Array, size: int, fill: int = 0) -> Array:
+    """The array with room for at least `size` rows, and some to spare."""
+    if size <= len(array):
+        return array
+    spare = np.full((max(size - len(array), len(array) // 4), *array.shape[1:]), fill, array.dtype)
+    return np.concatenate([array, spare])
+
+
 def spans(starts: Array, lengths: Array) -> Array:
     """The indices start, start + 1, ... of every span, joined."""
     offsets = offsets_of(lengths)

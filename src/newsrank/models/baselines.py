@@ -13,7 +13,7 @@ from newsrank.models.prepared import Prepared, TrainingData
 from newsrank.models.settings import Settings
 from newsrank.ops.packed import Table, gather
 from newsrank.signals.kernels import READS
-from newsrank.signals.state import DELAY, Observed, Signals
+from newsrank.signals.state import DELAY, HALF_LIVES, Observed, Signals
 
 
 class Random(Model):
@@ -81,11 +81,16 @@ class Recent(Model):
 class Trending(Recent):
     """Past reads, decayed."""
 
+    @property
+    def half_lives(self) -> tuple[float, ...]:
+        """The usual counters if they will do, so that a server needs no others."""
+        return HALF_LIVES if self.settings.half_life in HALF_LIVES else (self.settings.half_life,)
+
     def new_signals(self) -> Signals:
-        return Signals([self.settings.half_life], self.settings.delay)
+        return Signals(self.half_lives, self.settings.delay)
 
     def score(self, encoded: Table, requests: Requests) -> Tensor:
-        return torch.from_numpy(observed(requests).count(READS)[:, 0])
+        return torch.from_numpy(observed(requests).count(READS)[:, self.half_lives.index(self.settings.half_life)])
 
 
 def observed(requests: Requests) -> Observed:

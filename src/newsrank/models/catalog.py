@@ -6,6 +6,7 @@ from newsrank.models.live.model import Live, LiveSettings
 from newsrank.models.registry import register, register_two_tower
 from newsrank.models.settings import Settings
 from newsrank.models.text_encoders import CnnEncoder, SelfAttentionEncoder
+from newsrank.models.two_tower import TOWER_DEFAULTS
 from newsrank.models.user_encoders import AttentiveUser, GruUser
 
 WITH_CATEGORIES = ("category", "subcategory", "title")
@@ -40,7 +41,11 @@ for name, variant, description in (
     parts = lstur.TitleAndCategories, lstur.LongAndShortTerm, lstur.LsturSettings
     register_two_tower(name, description, *parts, variant=variant, fields=WITH_CATEGORIES, filters=300)
 register(
-    "npa", "Attention over words and clicks, with the reader's own queries (Wu et al., 2019)", npa.Npa, npa.NpaSettings
+    "npa",
+    "Attention over words and clicks, with the reader's own queries (Wu et al., 2019)",
+    npa.Npa,
+    npa.NpaSettings,
+    **TOWER_DEFAULTS,
 )
 register_two_tower(
     "ebnr",

@@ -101,7 +101,9 @@ class KnowledgeCnn(NewsEncoder):
                 entities = np.where(hidden, UNKNOWN_ENTITY, entities)
             table = self.align(self.entities.rows(entities).unflatten(1, (2, -1))).tanh().flatten(1)
             maps = [x + over(table, tokens.with_values(rows)) for x, over in zip(maps, self.over_entities, strict=True)]
-        return {"vector": torch.cat([Packed(x, tokens.offsets).max() for x in maps], 1).relu()}
+        return {
+            "vector": torch.cat([Packed(x, tokens.offsets).max() for x in maps], 1).relu() / 4
+        }  # maxima are large; this keeps the first scores small
 
 
 class CandidateAttention(UserEncoder):

@@ -14,7 +14,7 @@ from newsrank.errors import UserError, unknown
 from newsrank.models.base import Model
 from newsrank.models.prepared import Prepared
 from newsrank.models.settings import Settings, with_defaults
-from newsrank.models.two_tower import PlmTowerSettings, TwoTower
+from newsrank.models.two_tower import TOWER_DEFAULTS, PlmTowerSettings, TwoTower
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def register(
 def register_two_tower(
     name: str, description: str, news: Any, user: Any, settings: type[Settings] = PlmTowerSettings, **defaults: Any
 ) -> None:
-    register(name, description, partial(TwoTower, news=news, user=user), settings, **defaults)
+    register(name, description, partial(TwoTower, news=news, user=user), settings, **TOWER_DEFAULTS | defaults)
 
 
 def _load_catalog() -> None:

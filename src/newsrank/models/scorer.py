@@ -8,7 +8,7 @@ import torch
 
 from newsrank.data.dataset import Requests
 from newsrank.data.hashing import hash_ids
-from newsrank.data.ragged import Array
+from newsrank.data.ragged import Array, grown
 from newsrank.models.base import Model
 from newsrank.ops.packed import Table, to_device
 from newsrank.ops.states import States
@@ -59,28 +59,34 @@ class Scorer(ArticleStates):
         self._vectors: Array | None = None
         self._has_vector = np.zeros(len(articles), bool)
 
-    def update(self, articles: pl.DataFrame, changed: Array) -> None:
-        """Takes a table that has grown, or in which the `changed` rows were edited."""
-        new = len(articles) - len(self.articles)
-        self.hashes = np.append(self.hashes, hash_ids(articles["id"].tail(new)))
-        self.articles, self.slots = articles, np.append(self.slots, np.full(new, -1, np.int32))
-        self._has_vector = np.append(self._has_vector, np.zeros(new, bool))
-        self.slots[changed], self._has_vector[changed] = -1, False
+    def put(self, rows: Array, hashes: Array, encoded: Table | None) -> None:
+        """Adds or replaces articles that were encoded elsewhere. With no encodings, they share row 0's."""
+        size = int(rows.max(initial=-1)) + 1
+        self.slots, self.hashes = grown(self.slots, size, -1), grown(self.hashes, size)
+        self._has_vector = grown(self._has_vector, size)
+        self.hashes[rows], self._has_vector[rows] = hashes, False
+        if encoded is None:
+            self.slots[rows] = self.slots[0]
+        else:
+            self.append(rows, encoded)
 
     def vectors(self, rows: Array) -> Array | None:
         """A table with a row per article, in which at least `rows` hold their vectors. None if the model has none."""
-        missing = np.unique(rows[~self._has_vector[rows]])
+        known = self._has_vector[rows]
+        missing = rows[:0] if known.all() else np.unique(rows[~known])
         for start in range(0, len(missing), ARTICLES_PER_BATCH):
             part = missing[start : start + ARTICLES_PER_BATCH]
             with torch.no_grad():
                 vectors = self.model.vectors(self.take(part))
             self._has_vector[part] = True
             if vectors is not None:
-                old = np.zeros((0, vectors.shape[1]), np.float32) if self._vectors is None else self._vectors
-                if len(old) < len(self.articles):
-                    self._vectors = np.zeros((2 * len(self.articles), vectors.shape[1]), np.float32)
-                    self._vectors[: len(old)] = old
-                self._vectors[part] = vectors.cpu().numpy()  # type: ignore[index]
+                table = (
+                    np.zeros((len(self.slots), vectors.shape[1]), np.float32)
+                    if self._vectors is None
+                    else self._vectors
+                )
+                self._vectors = grown(table, len(self.slots))
+                self._vectors[part] = vectors.cpu().numpy()
         return self._vectors
 
     def located(self, requests: Requests) -> Requests:

@@ -77,6 +77,8 @@ class NeuralSettings(TextSettings):
     """Stop after this many updates."""
     batch_size: Count = 64
     """Clicks per update, over all processes."""
+    group: int = Field(3, ge=1, le=64)
+    """Up to this many clicks of one reader share a batch, and so one encoding of their history's articles."""
     negatives: int = Field(4, ge=1, le=100)
     """Unclicked articles set against each click."""
     learning_rate: float = Field(1e-3, gt=0)

@@ -16,6 +16,7 @@ from newsrank.ops.layers import Linear
 from newsrank.ops.packed import Packed, Table
 
 VECTOR_NORM = 4.0  # cosines times its square are logits of a useful size
+TOWER_DEFAULTS = {"batch_size": 128, "reuse_steps": 50}
 
 
 class TowerSettings(WordSettings):
@@ -24,11 +25,17 @@ class TowerSettings(WordSettings):
     predictor: Literal["dot", "mlp", "fm"] = "dot"
     """How a reader's and an article's vectors make a score."""
     residual: bool = False
-    """Normalise article vectors and add the history's mean to the reader's, so that training starts from their mean cosine."""
+    """Normalise article vectors and add the history's mean to the reader's: training starts from the mean cosine."""
 
 
 class PlmTowerSettings(PlmSettings, TowerSettings):
-    WITH_PLM: ClassVar[dict[str, Any]] = {"residual": True, "epochs": 2, "learning_rate": 3e-4, "reuse_steps": 40}
+    WITH_PLM: ClassVar[dict[str, Any]] = {
+        "residual": True,
+        "epochs": 2,
+        "learning_rate": 3e-4,
+        "batch_size": 64,
+        "reuse_steps": 100,
+    }
 
     pooling: Literal["attention", "mean", "cls"] = "attention"
     """How token states become one vector."""
@@ -84,7 +91,7 @@ class Mlp(nn.Module):
 
 
 class FactorizationMachine(nn.Module):
-    """Over the joined vectors. A dimension starts with the same factor on both sides, so it starts near the dot product."""
+    """Over the joined vectors. Both sides start with the same factors, which is near the dot product."""
 
     def __init__(self, width: int, factors: int = 128) -> None:
         super().__init__()

@@ -1,16 +1,16 @@
 """A model with some articles, ready for single requests by outside id."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from newsrank.data.articles import as_articles
-from newsrank.data.dataset import ANONYMOUS, NEVER, Dataset, Events, to_time
+from newsrank.data.dataset import ANONYMOUS, NEVER, Dataset, Events, now, to_time
 from newsrank.data.ragged import Array
-from newsrank.errors import UserError
+from newsrank.errors import UserError, unknown
 from newsrank.models.base import Model
 from newsrank.models.scorer import Scorer
 from newsrank.retrieval.choose import Visit
@@ -30,9 +30,8 @@ class Newsroom:
         self.scorer = Scorer(model, source.articles)
         self.rows = {id: row for row, id in enumerate(source.articles["id"])}
         self._replay: Replay | None = None
-        now = to_time(datetime.now(UTC))
         published = source.articles["published"].dt.epoch("us").drop_nulls().to_numpy()
-        self.end = source.end if source.splits else int(published[published <= now].max(initial=0)) or now
+        self.end = source.end if source.splits else int(published[published <= now()].max(initial=0)) or now()
 
     def holds(self, source: Any) -> bool:
         if isinstance(source, Dataset):
@@ -65,6 +64,10 @@ class Newsroom:
 
     def pool(self, visit: Visit, k: int, market: str | None, max_age: float) -> Pool:
         """What is live and unread. If that is too little, articles of unknown age join it."""
+        if market is None and len(visit.history):
+            market = self.data.articles["market"][int(visit.history[-1])]
+        elif market and market not in (markets := self.data.articles["market"].unique().sort()):
+            raise unknown("market", market, filter(None, markets))
         signals, allowed = self.signals(visit.time), recommendable(self.data.articles, market)
         pool = Pool.at(signals, visit.time, allowed, max_age).without(visit.history)
         if len(pool) >= k:

@@ -19,13 +19,14 @@ from newsrank.ops import team
 from newsrank.ops.hardware import reuse_freed_memory
 from newsrank.output import StrPath, check_output
 from newsrank.recommender.evaluate import evaluate
+from newsrank.recommender.explain import Explanation, explain
 from newsrank.recommender.newsroom import Newsroom
 from newsrank.retrieval.choose import best_first, newcomers, offer, top
 from newsrank.retrieval.pool import MAX_AGE
 
 
 class Recommender:
-    """`articles` is a dataset, whose events the model then knows too, or a polars or pandas frame with `id` and `title`."""
+    """`articles` is a dataset, whose events the model then knows too, or a frame with `id` and `title`."""
 
     def __init__(self, trained: Trained) -> None:
         self.trained = trained
@@ -142,15 +143,30 @@ class Recommender:
         """The best `k` articles that the reader has not read, and that are not known to be over `max_age` hours old."""
         room = self.newsroom(articles)
         visit = room.visit(user, history, time)
-        if market is None and len(visit.history):
-            market = room.data.articles["market"][int(visit.history[-1])]
-        elif market and market not in (markets := room.data.articles["market"].unique().sort()):
-            raise unknown("market", market, filter(None, markets))
         pool = room.pool(visit, _positive(k), market, max_age)
         request = offer(room.scorer, room.signals(visit.time), pool, visit, k)
         scores, rows = room.scorer(request), request.candidates.values
         chosen = top(rows[best_first(request, scores, room.scorer.hashes)], newcomers(request, room.scorer, pool, k), k)
         return self._frame(room, chosen, scores[np.searchsorted(rows, chosen)])
+
+    def explain(
+        self,
+        articles: Any,
+        article: Any,
+        *,
+        history: Sequence[Any] | None = None,
+        user: str | None = None,
+        time: datetime | None = None,
+    ) -> Explanation:
+        """Why `article` gets its score. `live` scores it among the others that it would choose from."""
+        room = self.newsroom(articles)
+        visit, rows, signals = room.visit(user, history, time), room.find([article]), None
+        candidates = rows
+        if self.model.protocol == "live":
+            pool, signals = room.pool(visit, 10, None, MAX_AGE), room.signals(visit.time)
+            candidates = np.union1d(offer(room.scorer, signals, pool, visit).candidates.values, rows)
+        request = visit.request(candidates, room.scorer, signals, whole_pool=True)
+        return explain(self.name, room.scorer, request, int(np.searchsorted(candidates, rows[0])))
 
     def newsroom(self, articles: Any) -> Newsroom:
         """Encodings are kept while the articles stay the same."""

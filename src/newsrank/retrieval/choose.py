@@ -30,14 +30,17 @@ class Visit:
         return replace(request, signals=signals.observe(request.times, np.array([self.reader]), request.candidates))
 
 
-def offer(scorer: Scorer, signals: Signals, pool: Pool, visit: Visit, at_least: int = 0) -> Requests:
-    """The request that the model ranks: the whole pool or, for a costly model, a shortlist from it."""
+def offer(
+    scorer: Scorer, signals: Signals, pool: Pool, visit: Visit, at_least: int = 0, also: Array | None = None
+) -> Requests:
+    """The request that the model ranks: the whole pool or, for a costly model, a shortlist from it and `also`."""
     rows = pool.rows
     if scorer.model.costly:
         history = visit.history[-scorer.model.settings.history :]
         narrowed = pool.narrowed(scorer.hashes)
         vectors = scorer.vectors(np.concatenate([narrowed.rows, history]))
         rows = narrowed.shortlist(vectors, history, scorer.hashes, at_least)
+        rows = np.union1d(rows, also) if also is not None and len(also) else rows
     return visit.request(rows, scorer, signals, whole_pool=True)
 
 

@@ -18,7 +18,7 @@ _DRAWS_PER_NEGATIVE = 4
 
 
 def with_negatives(data: Dataset, split: Impressions, seed: int = 0) -> Impressions:
-    """Gives each click some articles that were live then and that the reader had not read. Logged lists stay as they are.
+    """Gives each click some articles that were live then and that the reader had not read. Logged lists stay.
 
     They are drawn towards what was being read, as a front page would show them. A click that fails the same test gets
     none, and so is skipped: else a model would learn that an article nobody has read is a sure click.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from newsrank.data.dataset import ALWAYS, HOUR, NEVER, SECOND, Events
-from newsrank.data.ragged import Array, Ragged, offsets_of
+from newsrank.data.ragged import Array, Ragged, grown, offsets_of
 from newsrank.signals import kernels
 from newsrank.signals.kernels import CUTOFF, LANDMARK, LOG_END, OWN, QUEUE_END, QUEUE_START, READS, SIZE, START, State
 
@@ -41,13 +41,6 @@ class Observed:
         return self.table[:, 8 * self._lives + 1 + OWN.index(name)]
 
 
-def _grown(array: Array, size: int, fill: int = 0) -> Array:
-    if size <= len(array):
-        return array
-    spare = np.full((max(size - len(array), len(array) // 4), *array.shape[1:]), fill, array.dtype)
-    return np.concatenate([array, spare])
-
-
 class Signals:
     """Articles, markets and readers are numbers from 0. Counters see only events older than `delay` seconds."""
 
@@ -70,6 +63,16 @@ class Signals:
         )
 
     @property
+    def kind(self) -> str:
+        """Signals of one kind can stand in for each other."""
+        return f"{self.delay / SECOND:g} s, " + " ".join(f"{life / HOUR:g}" for life in self.state.half_lives) + " h"
+
+    @property
+    def waiting(self) -> int:
+        """How many instants have been fed but not counted yet."""
+        return int(self.state.clock[QUEUE_END] - self.state.clock[QUEUE_START])
+
+    @property
     def now(self) -> int:
         """The latest time that was asked about."""
         return int(self.state.clock[CUTOFF]) + self.delay
@@ -79,13 +82,13 @@ class Signals:
         if size > len(self.state.market):
             fills = {"counts": 0, "market": 0, "published": NEVER, "first_seen": NEVER, "tally": 0}
             self.state = self.state._replace(
-                **{name: _grown(getattr(self.state, name), size, fill) for name, fill in fills.items()}
+                **{name: grown(getattr(self.state, name), size, fill) for name, fill in fills.items()}
             )
 
     def describe(self, articles: Array, markets: Array, published: Array) -> None:
         """Sets distinct articles' markets and publication times, before or after their events."""
         self._reserve(articles)
-        state = self.state = self.state._replace(totals=_grown(self.state.totals, int(markets.max(initial=0)) + 1))
+        state = self.state = self.state._replace(totals=grown(self.state.totals, int(markets.max(initial=0)) + 1))
         moved = state.market[articles] != markets
         np.subtract.at(state.totals, state.market[articles[moved]], state.counts[articles[moved]])
         np.add.at(state.totals, markets[moved], state.counts[articles[moved]])
@@ -97,9 +100,9 @@ class Signals:
         clock, queue = self.state.clock, self.state.queue
         if clock[QUEUE_END] + len(events) > len(queue):
             waiting = queue[clock[QUEUE_START] : clock[QUEUE_END]]
-            queue = _grown(waiting, 2 * len(waiting) + len(events) + 1024)
+            queue = grown(waiting, 2 * len(waiting) + len(events) + 1024)
             clock[QUEUE_START], clock[QUEUE_END] = 0, len(waiting)
-        self.state = self.state._replace(queue=queue, logs=_grown(self.state.logs, int(events.user.max(initial=0)) + 2))
+        self.state = self.state._replace(queue=queue, logs=grown(self.state.logs, int(events.user.max(initial=0)) + 2))
         columns = [np.require(x, requirements="CW") for x in (events.time, events.user, events.article, events.kind)]
         done = 0
         while done < len(events):
@@ -155,6 +158,9 @@ class Signals:
     @property
     def remembered_events(self) -> int:
         return int(kernels.remembered(self.state)[:, SIZE].sum())
+
+    def remembered_readers(self) -> Array:
+        return np.flatnonzero(kernels.remembered(self.state)[1:, SIZE])
 
     def arrays(self) -> dict[str, Array]:
         """A copy of the whole state, for `restore`."""

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -61,6 +62,7 @@ def _rescaled(vectors: Tensor) -> Tensor:
     return vectors.mul_(SPREAD / vectors.std()).half()
 
 
+@lru_cache(1)  # a study builds many models on the same vectors, which none of them changes
 def _subwords(model: str) -> WordVectors:
     tokenizer = json.loads(model_file(model, "tokenizer.json").read_bytes())
     with safe_open(model_file(model, "model.safetensors"), "pt") as weights:

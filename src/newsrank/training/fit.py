@@ -47,7 +47,7 @@ def fit(data: Dataset, name: str, given: dict[str, Any], checkpoint_path: Path |
     device, split = pick_device(settings.device), training_split(data, settings.refit)
     checkpoint = None
     if checkpoint_path is not None:
-        run = {"model": name, **settings.model_dump(exclude=_NOT_OF_THE_RUN), "processes": team.size()}
+        run = {"model": name, **settings.model_dump(exclude=_NOT_OF_THE_RUN)}
         checkpoint = Checkpoint(checkpoint_path, run | {"data": data.fingerprint})
         checkpoint.progress()
     reuse_freed_memory()
@@ -89,10 +89,7 @@ def _descend(
     settings, train = model.settings, data.splits["train"]
     late = np.ones(len(split), bool)
     late[: len(train)] = last_share(train, HELD_OUT_SHARE if settings.patience else 0)
-    samples, newest = (
-        Samples(data, split, np.flatnonzero(rows), settings.history, settings.negatives, settings.seed)
-        for rows in (~late, late & settings.refit)
-    )
+    samples, newest = (Samples(data, split, np.flatnonzero(rows), settings) for rows in (~late, late & settings.refit))
     if not len(samples):
         raise UserError("No training impression has both a click and an unclicked article. Give a longer log.")
     held_out = np.random.default_rng(0).permutation(np.flatnonzero(late[: len(train)]))[:MAX_HELD_OUT]

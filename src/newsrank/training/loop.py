@@ -126,15 +126,15 @@ class Loop:
         torch.manual_seed(
             int(np.random.SeedSequence([self.settings.seed, state.step, team.rank()]).generate_state(1)[0])
         )
-        loss = torch.zeros((), device=model.device)
+        loss, fresh, encoded = torch.zeros((), device=model.device), np.empty(0, np.int64), {}
         if len(own):
-            fresh, reused, requests = self.reuse.plan(own, state.step)
+            fresh, reused, requests = self.reuse.plan(own, batch.candidates.values, state.step)
             features = self.features.take(fresh)
             with torch.autocast(model.device.type, torch.bfloat16, enabled=self.bf16):
                 loss, encoded = model(features, requests, reused)
             loss = loss * (len(own) / len(batch))
             loss.backward()
-            self.reuse.keep(fresh, encoded, state.step)
+        self.reuse.keep(fresh, encoded, state.step)
         if team.size() > 1:
             share_gradients(self.optimizer)
         self.optimizer.step()
@@ -184,10 +184,13 @@ class Loop:
         signals = [number for _, numbers in wishes for number in numbers]
         if wishes[0][0] or signals:
             self._fetch_losses()
-            reuse = team.collect({name: tensor.cpu() for name, tensor in self.reuse.tensors().items()})
             if team.rank() == 0:
-                groups = {"weights": dict(self.optimizer.weights), "adam": self.optimizer.state, "best": self.best}
-                self.checkpoint.write(asdict(self.progress), groups | {f"reuse {at}": x for at, x in enumerate(reuse)})  # type: ignore[operator]
+                groups: dict[str, Any] = {
+                    "weights": self.optimizer.weights,
+                    "adam": self.optimizer.state,
+                    "best": self.best,
+                }
+                self.checkpoint.write(asdict(self.progress), groups | {"reuse": self.reuse.tensors()})
             self._saved_at = time.monotonic()
         if signals:
             raise Interrupted(f"Stopped at step {self.progress.step}. Run the same command to go on.", signals[0])
@@ -200,5 +203,5 @@ class Loop:
         self._load(group("weights"))
         for name, tensor in group("adam").items():
             self.optimizer.state[name].copy_(tensor)
-        self.reuse.restore([group(f"reuse {at}") for at in range(team.size())][team.rank()])
+        self.reuse.restore(group("reuse"))
         log.info("Resuming from step %d of %s", self.progress.step, checkpoint.path)

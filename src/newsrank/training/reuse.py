@@ -8,6 +8,7 @@ from torch import Tensor
 
 from newsrank.data.dataset import Requests
 from newsrank.data.ragged import Array
+from newsrank.ops import team
 from newsrank.ops.packed import Packed, Table, concat, take, to_device
 
 
@@ -21,12 +22,15 @@ class Reuse:
         )  # the step that encoded each article, and its row there
         self.tables: dict[int, Table] = {}
 
-    def plan(self, requests: Requests, step: int) -> tuple[Array, Table | None, Requests]:
-        """The articles to encode, the encodings to reuse, and the requests in rows of those two, joined."""
+    def plan(self, requests: Requests, candidates: Array, step: int) -> tuple[Array, Table | None, Requests]:
+        """The articles to encode, the encodings to reuse, and the requests in rows of those two, joined.
+
+        `candidates` are those of all processes, so that the plan doesn't depend on how many there are.
+        """
         articles, requests = requests.compact()
         made = self.source[articles, 0]
         made[made < step - self.steps] = -1
-        made[requests.candidates.values] = -1
+        made[np.isin(articles, candidates)] = -1
         order = np.argsort(made, kind="stable")
         place, articles, made = np.argsort(order), articles[order], made[order]
         read, shown = (lists.with_values(place[lists.values]) for lists in (requests.histories, requests.candidates))
@@ -35,6 +39,11 @@ class Reuse:
 
     def keep(self, articles: Array, encoded: Table, step: int) -> None:
         if self.steps:
+            if team.size() > 1:
+                parts = [
+                    part for part in team.collect((articles, to_device(encoded, "cpu", detach=True))) if len(part[0])
+                ]
+                articles, encoded = np.concatenate([rows for rows, _ in parts]), concat([table for _, table in parts])
             self.tables = {at: table for at, table in self.tables.items() if at > step - self.steps}
             self.tables[step] = to_device(encoded, self.device, detach=True)
             self.source[articles, 0], self.source[articles, 1] = step, np.arange(len(articles))

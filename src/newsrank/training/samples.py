@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from newsrank.data.dataset import Dataset, Impressions, Requests
-from newsrank.data.ragged import Array, Ragged
+from newsrank.data.dataset import ANONYMOUS, Dataset, Impressions, Requests
+from newsrank.data.ragged import Array, Ragged, offsets_of
+from newsrank.models.settings import NeuralSettings
 
 HELD_OUT_SHARE = 0.1  # the end of train, for early stopping
 
@@ -13,8 +14,9 @@ HELD_OUT_SHARE = 0.1  # the end of train, for early stopping
 class Samples:
     """A batch depends only on the seed and the step, so a resumed or a parallel run sees the same ones."""
 
-    def __init__(self, data: Dataset, split: Impressions, rows: Array, history: int, negatives: int, seed: int) -> None:
-        self.data, self.split, self.history, self.negatives, self.seed = data, split, history, negatives, seed
+    def __init__(self, data: Dataset, split: Impressions, rows: Array, settings: NeuralSettings) -> None:
+        self.data, self.split, self.group = data, split, settings.group
+        self.history, self.negatives, self.seed = settings.history, settings.negatives, settings.seed
         clicks = np.flatnonzero(split.clicked.values)
         impression = np.searchsorted(split.candidates.offsets, clicks, "right") - 1
         usable = np.zeros(len(split), bool)
@@ -32,11 +34,20 @@ class Samples:
     def steps_per_epoch(self, batch_size: int) -> int:
         return -(-len(self) // batch_size)
 
+    def _shuffled(self, epoch: int) -> Array:
+        """Groups of one reader's samples, in random order."""
+        rng, readers = np.random.default_rng([self.seed, 0, epoch]), self.split.user[self.impression]
+        order = rng.permutation(len(self))
+        order = order[np.argsort(readers[order], kind="stable")]
+        by_reader = Ragged(order, offsets_of(np.unique(readers, return_counts=True)[1]))
+        groups = np.cumsum((by_reader.positions % self.group == 0) | (readers[order] == ANONYMOUS)) - 1
+        return order[np.argsort(rng.permutation(groups[-1] + 1)[groups], kind="stable")]
+
     def batch(self, step: int, batch_size: int) -> Requests:
         """Requests whose first candidate is the click."""
         epoch, at = divmod(step, self.steps_per_epoch(batch_size))
         if self._order[0] != epoch:
-            self._order = epoch, np.random.default_rng([self.seed, 0, epoch]).permutation(len(self))
+            self._order = epoch, self._shuffled(epoch)
         chosen, rng = (
             self._order[1][at * batch_size : (at + 1) * batch_size],
             np.random.default_rng([self.seed, 1, step]),

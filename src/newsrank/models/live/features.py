@@ -101,7 +101,7 @@ def _match(history: Array, shown: Array, vectors: Array, kinds: Array, appeal: A
             same += history[at] == article
         row = out[c]
         row[1], row[2], row[3], row[4], row[5] = _dot(vector, mean), recent, last, first, third
-        row[6], row[7], row[8], row[9] = categories / count, subcategories / count, in_category, same > 0
+        row[6], row[7], row[8], row[9] = categories / count, subcategories / count, in_category, same > 0 and id != 0
         row[10] = _dot(vector, appeal[id % len(appeal)]) if len(appeal) else 0
 
 

@@ -113,6 +113,7 @@ class Live(Model):
 
     def features(self, articles: pl.DataFrame) -> Table:
         kinds = np.stack([hash_ids(articles[name]) for name in ("category", "subcategory", "id")], 1)
+        kinds[articles["missing"].to_numpy(), 2] = 0  # a server has one encoding for all unknown articles
         return self.content.features(articles) | {"kinds": torch.from_numpy(kinds)}
 
     def encode(self, features: Table) -> Table:
@@ -139,7 +140,9 @@ class Live(Model):
         """Each ranker in use, and its candidates: the best whose signals are fresh."""
         kind = "pool" if requests.whole_pool else "shown"
         names = [name if (name := f"{kind}-{x}") in self.rankers else f"shown-{x}" for x in regimes.REGIMES]
-        chosen = (regimes.possible(requests) & [name in self.rankers for name in names]).argmax(1)
+        chosen = (
+            regimes.possible(requests, "shown-exposures" in self.rankers) & [name in self.rankers for name in names]
+        ).argmax(1)
         if len(requests) == 1:
             return [(names[chosen[0]], slice(None))]
         return [(names[at], np.repeat(chosen == at, requests.candidates.lengths)) for at in np.unique(chosen)]

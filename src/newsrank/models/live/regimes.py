@@ -22,10 +22,15 @@ MIN_CLICK_RATE = 0.3  # the last hour's against the last days'
 _HOUR, _HOURS, _DAYS, _LIVES = 1, 2, 3, len(HALF_LIVES)
 
 
-def possible(requests: Requests) -> Array:
-    """[requests, REGIMES]: whether each regime's signals are fresh, in the market of the request's candidates."""
+def possible(requests: Requests, prefer_exposures: bool = False) -> Array:
+    """[requests, REGIMES]: whether each regime's signals are fresh, in the market of the request's candidates.
+
+    With `prefer_exposures`, reads that have fallen far behind the exposures count as stale.
+    """
     return _possible(
-        np.require(requests.signals, np.float32, "CW"), np.require(requests.candidates.offsets, np.int64, "CW")
+        np.require(requests.signals, np.float32, "CW"),
+        np.require(requests.candidates.offsets, np.int64, "CW"),
+        prefer_exposures,
     )
 
 
@@ -43,7 +48,7 @@ def _keeps_up(totals: Array, lists: Array) -> bool:
 
 
 @njit(cache=True)
-def _possible(observed: Array, offsets: Array) -> Array:
+def _possible(observed: Array, offsets: Array, prefer_exposures: bool) -> Array:
     out = np.ones((len(offsets) - 1, 4), np.bool_)
     for r in range(len(out)):
         totals = np.zeros(4 * _LIVES, np.float32)
@@ -53,6 +58,6 @@ def _possible(observed: Array, offsets: Array) -> Array:
         counters = totals.reshape(4, _LIVES)
         lists, clicks, reads = counters[LISTS], counters[CLICKS], counters[READS]
         out[r, 0] = _is_fresh(lists) and clicks[_HOURS] >= MIN_EVENTS and _keeps_up(clicks, lists)
-        out[r, 1] = _is_fresh(reads) and _keeps_up(reads, lists)
+        out[r, 1] = _is_fresh(reads) and (_keeps_up(reads, lists) or not prefer_exposures)
         out[r, 2] = _is_fresh(lists)
     return out

@@ -1,0 +1,1 @@
+"""A publisher's own exports: a table of articles and a table of events."""

@@ -1,0 +1,1 @@
+"""The HTTP API, editorial rules, flights and the console."""

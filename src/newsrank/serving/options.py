@@ -1,0 +1,22 @@
+"""How a server is set up."""
+
+from pydantic import BaseModel
+
+from newsrank.retrieval.pool import MAX_AGE
+from newsrank.store.database import DEFAULT_URL
+
+
+class Options(BaseModel):
+    models: list[str]  # folders, each perhaps as MARKET=FOLDER
+    dataset: str | None = None
+    store: str = DEFAULT_URL
+    feeds: list[str] = []  # addresses, each perhaps as MARKET=URL
+    feed_seconds: float = 60
+    max_age: float = MAX_AGE
+    retention_days: float = 90
+    host: str = "127.0.0.1"
+    port: int = 8000
+    workers: int = 1
+    keys: str = "newsrank.keys"
+    device: str = "auto"
+    plugins: list[str] = []

@@ -1,0 +1,1 @@
+"""Repeats, sweeps, significance, the papers' recipes, and reports."""

@@ -1,0 +1,178 @@
+import io
+import shutil
+import zipfile
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from helpers import REAL, file_server, needs_real_logs, write_mind
+
+import newsrank
+from newsrank import UserError
+
+NEWS = {"N1": '"Open', "N2": "plain", "N3": 'close"', "007": "bond", "7": "seven"}
+ROWS = [("U1", "N1", "N2-1 N3-0"), ("U2", "", "007-0 7-1 N9-0")]
+
+
+@pytest.fixture
+def mind(tmp_path):
+    return write_mind(tmp_path / "mind", NEWS, train=ROWS, dev=ROWS)
+
+
+@pytest.fixture
+def ebnerd(tmp_path):
+    folder, start = tmp_path / "ebnerd", datetime(2023, 5, 1)
+    for day, name in enumerate(("train", "validation", "test"), 1):
+        (folder / name).mkdir(parents=True)
+        read = {"user_id": [5], "article_id_fixed": [[1, 2][:day]], "impression_time_fixed": [[start, start + timedelta(1)][:day]]}
+        pl.DataFrame(read).write_parquet(folder / name / "history.parquet")
+        rows = {"impression_id": [9, 0], "user_id": [5, 5], "impression_time": [start + timedelta(day, 60), start + timedelta(day)]}
+        rows |= {"article_ids_inview": [[3, 4, 1], [2, 3]], "article_id": [4, None], "age": [40, 40]}
+        rows |= {"is_beyond_accuracy": [False, True]} if name == "test" else {"article_ids_clicked": [[3, 3], [2]]}
+        pl.DataFrame(rows).write_parquet(folder / name / "behaviors.parquet")
+    articles = {"article_id": [1, 2, 3], "title": ["Én", "To", "Tre"], "category": [1, 1, 2], "subcategory": [[7], [], [8, 9]]}
+    pl.DataFrame(articles | {"total_pageviews": [5, 5, 9]}).write_parquet(folder / "articles.parquet")
+    return folder
+
+
+def zipped(folder, inside=""):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for file in folder.rglob("*.*"):
+            archive.write(file, inside + str(file.relative_to(folder)))
+    return content.getvalue()
+
+
+def test_quotes_and_ids_stay_as_they_are(mind):
+    articles = newsrank.load(mind).articles
+    assert dict(articles.filter(~pl.col("missing")).select("id", "title").iter_rows()) == NEWS
+
+
+def test_an_id_with_no_row_is_reported_and_keeps_its_place(run, mind, tmp_path):
+    result = run("import", mind, "-o", tmp_path / "data", "--json")
+    assert result.json["missing_articles"] == 1 and "N9" in result.err
+    run("train", tmp_path / "data", "--model", "popular", "-o", tmp_path / "model")
+    run("predict", tmp_path / "model", tmp_path / "data", "-o", tmp_path / "out.zip")
+    lines = zipfile.ZipFile(tmp_path / "out.zip").read("prediction.txt").decode().splitlines()
+    assert lines[0] == "1 [1,2]" and lines[1] in ("2 [2,1,3]", "2 [3,1,2]")
+
+
+@pytest.mark.parametrize("inside", ["", "MINDsmall/"])
+def test_zips_with_and_without_a_folder(mind, tmp_path, inside):
+    for split in "train", "dev":
+        (tmp_path / f"MINDsmall_{split}.zip").write_bytes(zipped(mind / split, inside))
+    assert newsrank.load(*tmp_path.glob("*.zip")).fingerprint == newsrank.load(mind).fingerprint
+
+
+def test_windows_line_ends_a_mark_and_blank_rows_change_nothing(mind):
+    clean = newsrank.load(mind).fingerprint
+    for file in mind.rglob("*.tsv"):
+        file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n\r\n"))
+    assert newsrank.load(mind).fingerprint == clean
+
+
+@pytest.mark.parametrize(
+    "row", ["3\tU1\t11/11/2019 9:00:00 AM\tN1-1", "3\tU1\tyesterday\tN1\tN2-1", "3\tU1\t11/11/2019 9:00:00 AM\tN1\tN2-1 N3"]
+)
+def test_a_broken_row_is_named_and_nothing_is_written(run, mind, tmp_path, row):
+    with (mind / "dev" / "behaviors.tsv").open("a") as file:
+        file.write(row)
+    error = run("import", mind, "-o", tmp_path / "out" / "data", status=2).err
+    assert "dev/behaviors.tsv, line 3" in error and "Traceback" not in error
+    assert not list((tmp_path / "out").glob("*"))
+
+
+def test_entities_and_their_vectors(simulated):
+    assert set(simulated.articles["entities"].list.first()) <= set(simulated.entities["id"])
+    assert simulated.entities["vector"].arr.len()[0] == 100
+
+
+def test_a_saved_dataset_opens_whole(simulated, tmp_path):
+    simulated.save(tmp_path / "data")
+    assert newsrank.load(tmp_path / "data").fingerprint == simulated.fingerprint
+
+
+def test_an_edited_file_is_read_again(mind):
+    before = newsrank.load(mind).articles["title"][1]
+    write_mind(mind, NEWS | {"N2": "edited"}, train=ROWS, dev=ROWS)
+    assert (before, newsrank.load(mind).articles["title"][1]) == ("plain", "edited")
+
+
+def test_ebnerd(ebnerd, tmp_path):
+    data = newsrank.load(ebnerd)
+    train, test, ids = data.splits["train"], data.splits["test"], data.articles["id"]
+    assert list(data.splits) == ["train", "dev", "test"] and test.labels is None
+    assert train.labels.tolist() == [1, 0, 0, 1, 0] and test.exposed.tolist() == [True, False]
+    assert ids.gather(train.histories("static", 9)[0]).to_list() == ["1"]
+    assert ids.gather(train.histories("live", 9)[0]).to_list() == ["1", "2"]
+    assert len(data.events) == 5  # the clicks that a later history repeats count once
+    newsrank.train(data, "popular").submit(data, tmp_path / "out.zip")
+    assert [line.split()[0] for line in zipfile.ZipFile(tmp_path / "out.zip").read("predictions.txt").splitlines()] == [b"9", b"0"]
+
+
+def test_downloads_need_the_licence_and_are_cached(run, mind, ebnerd, tmp_path, monkeypatch):
+    monkeypatch.setenv("NEWSRANK_CACHE", str(tmp_path / "cache"))
+    write_mind(mind, NEWS, test=[("U1", "N1", "N2 N3")])
+    files = {f"/MINDlarge_{split}.zip": zipped(mind / split) for split in ("train", "dev", "test")}
+    shutil.copy(ebnerd / "articles.parquet", shutil.move(ebnerd / "test", tmp_path / "hidden" / "test").parent)
+    files |= {"/ebnerd_large.zip": zipped(ebnerd), "/ebnerd_testset.zip": zipped(tmp_path / "hidden", "ebnerd_testset/")}
+    with file_server(files) as url:
+        assert "--accept-licence" in run("import", "mind-large", "--mirror", url, "-o", tmp_path / "a", status=2).err
+        for name in "mind-large", "ebnerd-large":
+            result = run("import", name, "--accept-licence", "--mirror", url, "-o", tmp_path / name, "--json")
+            assert list(result.json["splits"]) == ["train", "dev", "test"]
+    assert run("import", "mind-large", "--mirror", url, "-o", tmp_path / "again", "--json").json["articles"] == 5
+
+
+def test_the_licence_can_be_accepted_at_a_prompt(run, mind, tmp_path, monkeypatch):
+    monkeypatch.setenv("NEWSRANK_CACHE", str(tmp_path / "cache"))
+    with file_server({f"/MINDdemo_{split}.zip": zipped(mind / split) for split in ("train", "dev")}) as url:
+        for answer, status in ("n", 2), ("y", 0):
+            monkeypatch.setattr("sys.stdin", type("Terminal", (io.StringIO,), {"isatty": lambda _: True})(f"{answer}\n"))
+            assert "Microsoft Research" in run("import", "mind-demo", "--mirror", url, "-o", tmp_path / "data", status=status).err
+
+
+@pytest.mark.parametrize(("answer", "cause"), [(409, "409"), (401, "login"), (b"<?xml version='1.0'?><Error/>", "error page")])
+def test_a_failed_download_names_its_cause_and_caches_nothing(tmp_path, monkeypatch, answer, cause):
+    monkeypatch.setenv("NEWSRANK_CACHE", str(tmp_path))
+    with file_server({"/ebnerd_demo.zip": answer}) as url, pytest.raises(UserError, match=cause):
+        newsrank.load("ebnerd-demo", accept_licence=True, mirror=url)
+    assert not list(tmp_path.rglob("*.zip"))
+
+
+def test_markets_join_without_clashes_and_are_reported(run, mind, tmp_path):
+    run("import", f"en={mind}", f"da={mind}", "-o", tmp_path / "data")
+    data = newsrank.load(tmp_path / "data")
+    assert data.articles["id"].n_unique() == 12 and len(data.users) == 4
+    single = newsrank.train(data, "popular", market="da").evaluate(data)["markets"]
+    assert (single["en"]["auc"], single["da"]["auc"]) == (0.5, 1)
+
+
+def test_xmind_replaces_the_text_and_leaves_untranslated_articles_out(mind, tmp_path):
+    (tmp_path / "cmn.tsv").write_text('nid\ttitle\tabstract\nN2\t"他说""好"""\t\nN3\t下雨\t\n')
+    data = newsrank.load(mind, xmind=[tmp_path / "cmn.tsv"])
+    assert data.articles["title"].gather(data.splits["dev"].candidates.values).to_list() == ['他说"好"', "下雨"]
+
+
+def test_the_simulator_is_seeded_and_has_minds_proportions(simulated, tmp_path):
+    newsrank.simulate(tmp_path / "again", scale=0.4)
+    train = simulated.splits["train"]
+    assert newsrank.load(tmp_path / "again").fingerprint == simulated.fingerprint
+    assert 25 < train.candidates.lengths.mean() < 45 and 1.3 < train.clicked.sums().mean() < 1.7
+
+
+@needs_real_logs
+def test_the_real_logs():
+    for name, sizes in ("mind", [4260, 1370]), ("ebnerd", [24724, 10038]):
+        data = newsrank.load(REAL / name)
+        assert [len(split) for split in data.splits.values()] == sizes
+        assert (np.diff(data.events.time) >= 0).all()
+
+
+@needs_real_logs
+def test_real_rows_with_entities(tmp_path):
+    write_mind(tmp_path, {}, train=ROWS)
+    shutil.copy(REAL / "mind-full-rows.tsv", tmp_path / "train" / "news.tsv")
+    articles = newsrank.load(tmp_path).articles.filter(~pl.col("missing"))
+    assert len(articles) == 2000 and (articles["entities"].list.len() > 0).mean() > 0.5
