@@ -19,9 +19,15 @@ def _padded(model, tokens, lists, slots, newest_first=False):
 
 def _inputs(model, words, features, requests, newest_first=False):
     tokens, trained = features["tokens"].ragged(), words.trained.weight
-    for lists, slots in (requests.histories, model.settings.history), (requests.candidates, requests.candidates.lengths.max()):
+    for lists, slots in (
+        (requests.histories, model.settings.history),
+        (requests.candidates, requests.candidates.lengths.max()),
+    ):
         ids = _padded(model, tokens, lists, slots, newest_first and lists is requests.histories)
-        learnt, fixed = F.embedding(ids.clamp(0, len(trained) - 1), trained), words.pretrained[(ids - len(trained)).clamp(0)]
+        learnt, fixed = (
+            F.embedding(ids.clamp(0, len(trained) - 1), trained),
+            words.pretrained[(ids - len(trained)).clamp(0)],
+        )
         yield torch.where((ids < len(trained))[..., None], learnt, fixed) * (ids >= 0)[..., None], ids >= 0
 
 
@@ -56,6 +62,8 @@ def _attend_and_pool(attention, pool, x, mask):
 
 def nrms_scores(model, features, requests):
     news, user = model.news, model.user
-    read, shown = (_attend_and_pool(news.context, news.attention, *side) for side in _inputs(model, news.input, features, requests))
+    read, shown = (
+        _attend_and_pool(news.context, news.attention, *side) for side in _inputs(model, news.input, features, requests)
+    )
     clicked = torch.arange(read.shape[1]) < torch.tensor(requests.histories.lengths)[:, None]
     return _real((shown @ _attend_and_pool(user.attention, user.pool, read, clicked)[..., None]).squeeze(-1), requests)

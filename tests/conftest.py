@@ -11,7 +11,9 @@ import newsrank
 from newsrank.cli import main
 from newsrank.progress import log
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 pytest_plugins = ["servers"]
 

@@ -14,7 +14,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 REAL = Path(os.environ.get("NEWSRANK_TEST_DATA", ROOT.parent / "shared" / "data"))
 TINY = "google/bert_uncased_L-2_H-128_A-2"
-needs_real_logs = pytest.mark.skipif(not REAL.is_dir(), reason=f"the real logs may not be shipped, and are not in {REAL}")
+needs_real_logs = pytest.mark.skipif(
+    not REAL.is_dir(), reason=f"the real logs may not be shipped, and are not in {REAL}"
+)
 
 
 class Result(NamedTuple):
@@ -45,9 +47,14 @@ def write_mind(folder, news, **splits):
     """`news` maps ids to titles; a split is rows of (user, history, candidates)."""
     for name, rows in splits.items():
         (folder / name).mkdir(parents=True, exist_ok=True)
-        (folder / name / "news.tsv").write_text("".join(f"{id}\tnews\tlocal\t{title}\t\t\t[]\t[]\n" for id, title in news.items()))
+        (folder / name / "news.tsv").write_text(
+            "".join(f"{id}\tnews\tlocal\t{title}\t\t\t[]\t[]\n" for id, title in news.items())
+        )
         day = 11 if name == "train" else 12
-        lines = (f"{n}\t{user}\t11/{day}/2019 9:{n:02d}:00 AM\t{read}\t{shown}\n" for n, (user, read, shown) in enumerate(rows, 1))
+        lines = (
+            f"{n}\t{user}\t11/{day}/2019 9:{n:02d}:00 AM\t{read}\t{shown}\n"
+            for n, (user, read, shown) in enumerate(rows, 1)
+        )
         (folder / name / "behaviors.tsv").write_text("".join(lines))
     return folder
 

@@ -26,7 +26,9 @@ class Server(httpx.Client):
     """A client with the admin key, and short forms of the usual calls."""
 
     def __init__(self, port):
-        super().__init__(base_url=f"http://127.0.0.1:{port}", headers={"authorization": f"Bearer {ADMIN_KEY}"}, timeout=120)
+        super().__init__(
+            base_url=f"http://127.0.0.1:{port}", headers={"authorization": f"Bearer {ADMIN_KEY}"}, timeout=120
+        )
 
     def is_ready(self):
         try:
@@ -40,26 +42,40 @@ class Server(httpx.Client):
         return response.json()
 
     def publish(self, *articles):
-        return self.call("PUT", "/v1/articles", [{"id": x, "title": f"Story {x}"} if isinstance(x, str) else x for x in articles])
+        return self.call(
+            "PUT", "/v1/articles", [{"id": x, "title": f"Story {x}"} if isinstance(x, str) else x for x in articles]
+        )
 
-    def send(self, user, *articles, type="click", **more):
-        events = [{"id": f"e{next(_ids)}", "type": type, "user": user, "article": article} | more for article in articles]
+    def report(self, user, *articles, type="click", **more):
+        events = [
+            {"id": f"e{next(_ids)}", "type": type, "user": user, "article": article} | more for article in articles
+        ]
         return self.call("POST", "/v1/events", events)
 
     def recommend(self, **ask):
         return self.call("POST", "/v1/recommend", ask)
 
     def ids(self, **ask):
-        return [item["id"] for item in self.call("POST", "/v1/rank" if "candidates" in ask else "/v1/recommend", ask)["items"]]
+        return [
+            item["id"]
+            for item in self.call("POST", "/v1/rank" if "candidates" in ask else "/v1/recommend", ask)["items"]
+        ]
 
     def scores(self, candidates, **ask):
-        return {item["id"]: item["score"] for item in self.call("POST", "/v1/rank", {"candidates": candidates} | ask)["items"]}
+        return {
+            item["id"]: item["score"]
+            for item in self.call("POST", "/v1/rank", {"candidates": candidates} | ask)["items"]
+        }
 
     def rule(self, kind, **fields):
         return self.call("POST", "/v1/rules", {"kind": kind, "author": "desk"} | fields)["id"]
 
     def metric(self, name):
-        return sum(float(line.split()[-1]) for line in self.get("/metrics").text.splitlines() if line.startswith(f"newsrank_{name}"))
+        return sum(
+            float(line.split()[-1])
+            for line in self.get("/metrics").text.splitlines()
+            if line.startswith(f"newsrank_{name}")
+        )
 
 
 @pytest.fixture
@@ -70,7 +86,11 @@ def serve(tmp_path, monkeypatch):
     started = []
 
     def start(*models, process=False, **options):
-        port, options = free_port(), {"store": str(tmp_path / "store.db")} | {k: str(x) if isinstance(x, Path) else x for k, x in options.items()}
+        port, options = (
+            free_port(),
+            {"store": str(tmp_path / "store.db")}
+            | {k: str(x) if isinstance(x, Path) else x for k, x in options.items()},
+        )
         server = Server(port)
         if process:
             flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
@@ -80,7 +100,10 @@ def serve(tmp_path, monkeypatch):
             alive = lambda: server.process.poll() is None  # noqa: E731
         else:
             app = create_app(Options(models=list(map(str, models)), port=port, **options))
-            server.desk, running = app.state.desk, uvicorn.Server(uvicorn.Config(app, port=port, log_config=None, access_log=False))
+            server.desk, running = (
+                app.state.desk,
+                uvicorn.Server(uvicorn.Config(app, port=port, log_config=None, access_log=False)),
+            )
             thread = threading.Thread(target=running.run)
             thread.start()
             server.stop, alive = lambda: (setattr(running, "should_exit", True), thread.join()), thread.is_alive
@@ -105,7 +128,13 @@ class Postgres:
         self.start()
 
     def run(self, program, *arguments):
-        subprocess.run([self.programs / program, *arguments], user=self.user, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            [self.programs / program, *arguments],
+            user=self.user,
+            cwd=self.folder,
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
 
     def start(self):
         options = f"-p {self.port} -k {self.folder} -h 127.0.0.1"
@@ -133,7 +162,11 @@ def postgres():
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def store(request, tmp_path):
-    return f"sqlite:///{tmp_path}/store.db" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    return (
+        f"sqlite:///{tmp_path}/store.db"
+        if request.param == "sqlite"
+        else request.getfixturevalue("postgres").new_database()
+    )
 
 
 def query(url, statement):

@@ -10,7 +10,7 @@ from newsrank.models.registry import entries
 
 
 def test_help_does_not_import_torch():
-    code = "import sys; from newsrank.cli import app; app(['train', '--help'], standalone_mode=False); assert 'torch' not in sys.modules"
+    code = "import sys; sys.modules['torch'] = None; from newsrank.cli import app; app(['train', '--help'])"
     assert "--plm" in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
 
 
@@ -20,9 +20,13 @@ def test_the_commands_give_the_agreed_keys(run, tmp_path):
     info = run("import", log, "-o", data, "--json").json
     assert info == run("info", data, "--json").json and info["splits"]["dev"]["impressions"] == 100
     assert {"articles", "users", "clicks"} <= info.keys()
-    report = run("train", data, "--model", "nrms", "--plm", TINY, "--seed", 3, "--set", "max_steps=2", "-o", model, "--json").json
+    report = run(
+        "train", data, "--model", "nrms", "--plm", TINY, "--seed", 3, "--set", "max_steps=2", "-o", model, "--json"
+    ).json
     assert report["samples"] == 128 and {"epochs", "samples_per_second"} <= report.keys()
-    assert {"auc", "mrr", "ndcg@5", "ndcg@10", "impressions", "skipped", "pairs_per_second"} <= run("evaluate", model, data, "--json").json.keys()
+    assert {"auc", "mrr", "ndcg@5", "ndcg@10", "impressions", "skipped", "pairs_per_second"} <= run(
+        "evaluate", model, data, "--json"
+    ).json.keys()
     loaded = newsrank.load(data)
     rows = run("recommend", model, data, "--user", loaded.users[0], "-k", 3, "--json").json
     assert rows == newsrank.load_model(model).recommend(loaded, user=loaded.users[0], k=3).to_dicts()

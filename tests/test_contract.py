@@ -8,7 +8,9 @@ from newsrank.testing import ModelContract
 load_plugin(str(ROOT / "examples" / "fastformer.py"))
 CASES = [(name, {}) for name in entries()]
 CASES += [(name, {"plm": TINY, "epochs": 1}) for name in ("ebnr", "naml", "npa", "lstur", "nrms", "fim")]
-CASES += [("nrms", {"plm": TINY, "epochs": 1, "pooling": a, "predictor": b}) for a, b in (("cls", "mlp"), ("mean", "fm"))]
+CASES += [
+    ("nrms", {"plm": TINY, "epochs": 1, "pooling": a, "predictor": b}) for a, b in (("cls", "mlp"), ("mean", "fm"))
+]
 CASES += [("live", {"content": "fim"})]
 
 for name, settings in CASES:

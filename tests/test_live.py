@@ -36,7 +36,9 @@ def auc(model, data, labelled):
 
 
 def test_it_beats_its_content_model_and_trending(live, models, simulated):
-    others = [newsrank.load_model(models(name)).evaluate(simulated)["auc"] for name in ("similarity", "trending", "recent")]
+    others = [
+        newsrank.load_model(models(name)).evaluate(simulated)["auc"] for name in ("similarity", "trending", "recent")
+    ]
     result = live.evaluate(simulated)
     assert result["protocol"] == "live" and result["auc"] > max(others)
 
@@ -44,7 +46,11 @@ def test_it_beats_its_content_model_and_trending(live, models, simulated):
 @settings(max_examples=8)
 @given(st.integers(0, 399), st.integers(0, 2**30))
 def test_nothing_at_or_after_an_impressions_time_changes_its_scores(live, simulated, row, seed):
-    rng, time, own = np.random.default_rng(seed), simulated.splits["dev"].time[row], simulated.splits["dev"].candidates[row]
+    rng, time, own = (
+        np.random.default_rng(seed),
+        simulated.splits["dev"].time[row],
+        simulated.splits["dev"].candidates[row],
+    )
 
     def other_future(name, log):
         future = np.repeat(log.time >= time, log.candidates.lengths)
@@ -53,11 +59,16 @@ def test_nothing_at_or_after_an_impressions_time_changes_its_scores(live, simula
         labels = np.where(future, rng.random(len(future)) < 0.3 * (seed % 2), log.labels).astype(np.int8)
         return replace(log, candidates=log.candidates.with_values(shown), labels=labels)
 
-    known = np.concatenate([x.candidates.take(np.flatnonzero(x.time <= time)).values for x in simulated.splits.values()] + [x.timeline[: x.static_end.max()] for x in simulated.splits.values() if x.time.max() < time])
+    known = np.concatenate(
+        [x.candidates.take(np.flatnonzero(x.time <= time)).values for x in simulated.splits.values()]
+        + [x.timeline[: x.static_end.max()] for x in simulated.splits.values() if x.time.max() < time]
+    )
     known = np.union1d(known, simulated.splits["dev"].histories("static", 999)[row])
     later = ~pl.int_range(pl.len()).is_in(known.tolist())
     articles = simulated.articles.with_columns(title=pl.when(later).then(pl.lit("changed")).otherwise("title"))
-    before, after = (live.predict(x).filter(row=row)["score"] for x in (simulated, rebuilt(simulated, other_future, articles)))
+    before, after = (
+        live.predict(x).filter(row=row)["score"] for x in (simulated, rebuilt(simulated, other_future, articles))
+    )
     np.testing.assert_allclose(after, before, atol=1e-5)
 
 
@@ -76,11 +87,16 @@ def test_with_little_to_go_on_it_is_no_worse_than_its_content_model(live, simula
 
 def test_it_survives_a_tripling_of_traffic(live, simulated):
     events, readers = simulated.events, len(simulated.users)
-    copies = {f"copy {n}": replace(x, user=x.user + (n // 2 + 1) * readers) for n, x in enumerate([*simulated.splits.values()] * 2)}
+    copies = {
+        f"copy {n}": replace(x, user=x.user + (n // 2 + 1) * readers)
+        for n, x in enumerate([*simulated.splits.values()] * 2)
+    }
     more = Events.merge(*(replace(events, user=events.user + n * readers) for n in range(3)))
     users = pl.concat([simulated.users + suffix for suffix in ("", "b", "c")])
     tripled = replace(simulated, users=users, events=more, splits=copies | simulated.splits)
-    assert np.nanmean(auc(live, tripled, simulated)) == pytest.approx(np.nanmean(auc(live, simulated, simulated)), abs=0.02)
+    assert np.nanmean(auc(live, tripled, simulated)) == pytest.approx(
+        np.nanmean(auc(live, simulated, simulated)), abs=0.02
+    )
 
 
 def test_the_ranker_learns_only_from_impressions_that_its_content_model_never_saw(simulated):
@@ -92,23 +108,38 @@ def test_the_ranker_learns_only_from_impressions_that_its_content_model_never_sa
 
 def test_recommendations_are_unread_young_and_give_new_articles_a_seeded_share(simulated, models):
     exploring = newsrank.train(simulated, "live", plm=TINY, trees=0, explore=0.3)
-    births = dict(zip(simulated.articles["id"], exploring.newsroom(simulated).signals(simulated.end).births(simulated.end), strict=False))
+    births = dict(
+        zip(
+            simulated.articles["id"],
+            exploring.newsroom(simulated).signals(simulated.end).births(simulated.end),
+            strict=False,
+        )
+    )
     newest = to_datetime(max(time for time in births.values() if time < simulated.end) + HOUR // 2)
     for reader in range(10):
         ids = exploring.recommend(simulated, user=simulated.users[reader], time=newest)["id"]
-        assert len(set(ids)) == 10 and not set(ids) & set(simulated.articles["id"].gather(simulated.history_of(reader, simulated.end - DAY)))
+        assert len(set(ids)) == 10 and not set(ids) & set(
+            simulated.articles["id"].gather(simulated.history_of(reader, simulated.end - DAY))
+        )
         ages = [(newest - to_datetime(births[id])).total_seconds() / 3600 for id in ids]
         assert 0 <= min(ages) < 3 and max(ages) <= 72
         assert ids.equals(exploring.recommend(simulated, user=simulated.users[reader], time=newest)["id"])
 
 
 def test_it_chooses_well_from_the_whole_pool(live, models, simulated):
-    ours, trending = (model.evaluate(simulated, pool=True)["pool"] for model in (live, newsrank.load_model(models("trending"))))
-    assert ours["hit@10"] > trending["hit@10"] and 0 < ours["ndcg@10"] < ours["hit@10"] <= ours["in_shortlist"] <= ours["in_pool"]
+    ours, trending = (
+        model.evaluate(simulated, pool=True)["pool"] for model in (live, newsrank.load_model(models("trending")))
+    )
+    assert (
+        ours["hit@10"] > trending["hit@10"]
+        and 0 < ours["ndcg@10"] < ours["hit@10"] <= ours["in_shortlist"] <= ours["in_pool"]
+    )
 
 
 def test_the_trees_score_as_lightgbm_does():
     x = np.random.default_rng(0).normal(size=(2000, 6)).round(1).astype(np.float32)
     options = {"max_depth": DEPTH, "use_missing": False, "verbosity": -1}
     booster = lightgbm.train(options, lightgbm.Dataset(x[:, 2:], np.sin(x[:, 2:]).prod(1)), 30)
-    np.testing.assert_allclose(Trees(booster.model_to_string(), np.arange(2, 6))(x), booster.predict(x[:, 2:]), atol=1e-5)
+    np.testing.assert_allclose(
+        Trees(booster.model_to_string(), np.arange(2, 6))(x), booster.predict(x[:, 2:]), atol=1e-5
+    )

@@ -29,7 +29,14 @@ def same(a, b):
 
 @pytest.mark.parametrize(
     ("name", "clicks", "words"),
-    [("nrms", False, False), ("naml", False, True), ("ebnr", True, False), ("lstur", True, True), ("fim", True, True), ("dssm", False, False)],
+    [
+        ("nrms", False, False),
+        ("naml", False, True),
+        ("ebnr", True, False),
+        ("lstur", True, True),
+        ("fim", True, True),
+        ("dssm", False, False),
+    ],
 )
 def test_whether_the_order_of_clicks_and_of_words_matters(name, clicks, words):
     model = trained(name, max_steps=2, history=5)
@@ -39,7 +46,9 @@ def test_whether_the_order_of_clicks_and_of_words_matters(name, clicks, words):
 
 def test_only_the_newest_clicks_are_kept():
     model = trained("nrms", history=2)
-    assert same(score(model, history="abc"), score(model, history="bc")) and not same(score(model), score(model, history="ab"))
+    assert same(score(model, history="abc"), score(model, history="bc")) and not same(
+        score(model), score(model, history="ab")
+    )
 
 
 def test_nrms_lets_clicks_attend_to_each_other():
@@ -48,14 +57,19 @@ def test_nrms_lets_clicks_attend_to_each_other():
 
 
 def test_fims_variants_match_on_their_own_levels():
-    levels = {name: trained(name, max_steps=0).explain(ARTICLES, "a", history=["d"]).heat_maps for name in ("fim", "fim-first", "fim-last")}
+    levels = {
+        name: trained(name, max_steps=0).explain(ARTICLES, "a", history=["d"]).heat_maps
+        for name in ("fim", "fim-first", "fim-last")
+    }
     assert [len(maps) for maps in levels.values()] == [4, 1, 1]
     assert "dilation 1" in levels["fim-first"][0].level and "dilation 3" in levels["fim-last"][0].level
 
 
 def test_npas_attention_changes_with_the_reader():
     model = trained("npa")
-    one, other, stranger, nobody = (model.explain(ARTICLES, "b", history=[], user=x).words for x in ("train1", "train2", "new", None))
+    one, other, stranger, nobody = (
+        model.explain(ARTICLES, "b", history=[], user=x).words for x in ("train1", "train2", "new", None)
+    )
     assert one != other and stranger == nobody
 
 

@@ -14,7 +14,9 @@ from newsrank import UserError
 from newsrank.data.dataset import CLICK, DAY, SHOWN, to_datetime
 from newsrank.retrieval.negatives import with_negatives
 
-ARTICLES = pl.DataFrame({"id": ["007", "7", "c"], "headline": ['Say "æ", twice', "Two\nlines", "Three"], "section": ["a", "b", "a"]})
+ARTICLES = pl.DataFrame(
+    {"id": ["007", "7", "c"], "headline": ['Say "æ", twice', "Two\nlines", "Three"], "section": ["a", "b", "a"]}
+)
 TIMES = [datetime(2024, 3, 12 + n, 9 + 2 * n, 5) for n in range(4)]
 CLICKS = pl.DataFrame({"reader": ["u1", "u2", "u1", "u2"], "article": ["007", "7", "c", "007"], "time": TIMES})
 
@@ -81,8 +83,10 @@ def test_an_unquoted_tab_separated_file_keeps_its_quotes(tmp_path):
     [
         "2024-03-14T15:04:05Z", "2024-03-14 16:04:05+01:00", "2024-03-14T10:04:05.000-0500", "2024/03/14 15:04:05",
         "1710428645", "1710428645000", "1710428645000000", "45365.627835648", "45365,627835648", "20240314150405",
-        "14/03/2024 15:04:05", "3/14/2024 3:04:05 PM", "14.03.2024 15.04.05", "14-Mar-2024 15:04:05", "14. marts 2024 kl. 15.04.05",
-        "March 14th, 2024 at 3:04:05 pm", "Thu, 14 Mar 2024 16:04:05 CET", "2024-03-14 15:04:05 UTC", "2024年3月14日 15:04:05",
+        "14/03/2024 15:04:05", "3/14/2024 3:04:05 PM", "14.03.2024 15.04.05", "14-Mar-2024 15:04:05",
+        "14. marts 2024 kl. 15.04.05",
+        "March 14th, 2024 at 3:04:05 pm", "Thu, 14 Mar 2024 16:04:05 CET", "2024-03-14 15:04:05 UTC",
+        "2024年3月14日 15:04:05",
     ],
 )  # fmt: skip
 def test_spellings_of_a_time(spelling):
@@ -108,7 +112,14 @@ def test_both_daylight_saving_changes():
         return [f"{time:%H:%M}" for time in times_of(*(f"{day} {x}:00" for x in clocks), timezone="Europe/Copenhagen")]
 
     assert utc("2024-03-31", "01:30", "02:30", "03:40") == ["00:30", "01:30", "01:40"]
-    assert utc("2024-10-27", "01:50", "02:10", "02:50", "02:05", "02:40", "03:10") == ["23:50", "00:10", "00:50", "01:05", "01:40", "02:10"]
+    assert utc("2024-10-27", "01:50", "02:10", "02:50", "02:05", "02:40", "03:10") == [
+        "23:50",
+        "00:10",
+        "00:50",
+        "01:05",
+        "01:40",
+        "02:10",
+    ]
     assert times_of("2024-07-01T12:00:00Z", timezone="Europe/Copenhagen") == [datetime(2024, 7, 1, 12)]
 
 
@@ -123,32 +134,60 @@ def test_the_command_prints_its_mapping_zone_and_what_it_dropped(run, tmp_path):
 
 
 def test_logs_join_by_url_and_titles_become_plain_text():
-    articles = [{"title": "<b>Tom</b> &amp; Jerry<br>x < y <Parasite>", "url": "https://www.site.test/a/?p=1"}, {"title": "B", "url": "https://site.test/a?p=2"}]
-    urls = ["http://site.test/a?utm_source=x&p=1#top", "/a?p=2&fbclid=9", "https://site.test/a?p=1", "https://site.test/"]
+    articles = [
+        {"title": "<b>Tom</b> &amp; Jerry<br>x < y <Parasite>", "url": "https://www.site.test/a/?p=1"},
+        {"title": "B", "url": "https://site.test/a?p=2"},
+    ]
+    urls = [
+        "http://site.test/a?utm_source=x&p=1#top",
+        "/a?p=2&fbclid=9",
+        "https://site.test/a?p=1",
+        "https://site.test/",
+    ]
     data = load({"user": ["1", "2", "3", "4"], "page": urls, "time": TIMES}, articles)
     assert data.events.article.tolist() == [0, 1, 0] and data.articles["title"][0] == "Tom & Jerry x < y <Parasite>"
     assert data.report["dropped"]["events on addresses of no article"]["count"] == 1
 
 
 def test_articles_from_rss_and_atom(tmp_path):
-    item = "<item><guid isPermaLink='false'>007</guid><title>A &amp;amp; B</title><pubDate>Mon, 11 Mar 2024 10:00:00 +0100</pubDate></item>"
+    item = "<item><guid isPermaLink='false'>007</guid><title>A &amp;amp; B</title>"
+    item += "<pubDate>Mon, 11 Mar 2024 10:00:00 +0100</pubDate></item>"
     (tmp_path / "a.rss").write_text(f"<rss version='2.0'><channel>{item}</channel></rss>")
     entry = "<entry><id>7</id><title>x &lt;b&gt; y</title><category term='sport'/></entry>"
     (tmp_path / "b.xml").write_text(f"<feed xmlns='http://www.w3.org/2005/Atom'>{entry}</feed>")
     articles = load(CLICKS, [tmp_path / "a.rss", tmp_path / "b.xml"]).articles.head(2)
-    assert articles.select("title", "category", "published").rows() == [("A & B", "", datetime(2024, 3, 11, 9, tzinfo=UTC)), ("x <b> y", "sport", None)]
+    assert articles.select("title", "category", "published").rows() == [
+        ("A & B", "", datetime(2024, 3, 11, 9, tzinfo=UTC)),
+        ("x <b> y", "sport", None),
+    ]
 
 
 def test_a_flagged_log_and_a_typed_log_give_the_same_lists():
-    shown = pl.DataFrame({"request_id": list("rrss"), "user": "u", "article": ["007", "7", "7", "c"], "time": [TIMES[0]] * 2 + [TIMES[1]] * 2})
+    shown = pl.DataFrame(
+        {
+            "request_id": list("rrss"),
+            "user": "u",
+            "article": ["007", "7", "7", "c"],
+            "time": [TIMES[0]] * 2 + [TIMES[1]] * 2,
+        }
+    )
     flagged = shown.with_columns(clicked=pl.Series(["Yes", "no", "FALSE", "1"]))
     later = shown[[0, 3]].with_columns(pl.col("time") + timedelta(seconds=9))
-    typed = pl.concat([shown.with_columns(type=pl.lit("Impression")), *(later.with_columns(type=pl.lit(x)) for x in ("click", "page_view"))])
+    typed = pl.concat(
+        [
+            shown.with_columns(type=pl.lit("Impression")),
+            *(later.with_columns(type=pl.lit(x)) for x in ("click", "page_view")),
+        ]
+    )
     loose = typed.with_columns(request_id=pl.when(pl.col("type") == "Impression").then("request_id"))
     for events in flagged, typed, loose:
         data = load(events, test_days=0)
         train = data.splits["train"]
-        assert (train.sampled, train.labels.tolist(), train.candidates.values.tolist()) == (False, [1, 0, 0, 1], [0, 1, 1, 2])
+        assert (train.sampled, train.labels.tolist(), train.candidates.values.tolist()) == (
+            False,
+            [1, 0, 0, 1],
+            [0, 1, 1, 2],
+        )
         assert [train.histories("live", 5)[n].tolist() for n in range(2)] == [[], [0]]
         assert np.bincount(data.events.kind, minlength=3).tolist() == [4, 2, 0]
 
@@ -161,9 +200,15 @@ def test_reloads_count_once_and_blank_readers_are_anonymous():
     assert not train.histories("live", 5).lengths[train.user == -1].any()
 
 
-@given(st.lists(st.tuples(st.sampled_from("uv"), st.sampled_from(["007", "7", "c"]), st.integers(0, 8)), min_size=1, unique=True))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from("uv"), st.sampled_from(["007", "7", "c"]), st.integers(0, 8)), min_size=1, unique=True
+    )
+)
 def test_a_history_is_the_readers_clicks_from_strictly_before(clicks):
-    data = load([{"user": user, "article": article, "time": TIMES[0] + timedelta(hours=hour)} for user, article, hour in clicks])
+    data = load(
+        [{"user": user, "article": article, "time": TIMES[0] + timedelta(hours=hour)} for user, article, hour in clicks]
+    )
     for split in data.splits.values():
         for row, history in enumerate(map(split.histories("live", 99).__getitem__, range(len(split)))):
             earlier = (data.events.user == split.user[row]) & (data.events.time < split.time[row])
@@ -173,7 +218,9 @@ def test_a_history_is_the_readers_clicks_from_strictly_before(clicks):
 @pytest.mark.parametrize(("days", "test_days"), [(10, 2), (70, 7)])
 def test_the_last_week_or_fifth_is_test(days, test_days):
     data = load({"user": "u", "article": "c", "time": [TIMES[0] + timedelta(hours=n) for n in range(24 * days + 1)]})
-    assert len(data.splits["test"]) == 24 * test_days and data.splits["train"].time.max() < data.splits["test"].time.min()
+    assert (
+        len(data.splits["test"]) == 24 * test_days and data.splits["train"].time.max() < data.splits["test"].time.min()
+    )
 
 
 def test_a_mostly_unusable_log_stops_with_its_cause():
@@ -203,7 +250,9 @@ def test_oversized_and_broken_files_are_refused(tmp_path):
 def clicks_only(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables") / "log"
     newsrank.simulate(folder, format="tables", scale=0.5)
-    return load(pl.read_csv(folder / "events.csv").filter(clicked=1).select("user", "article", "time"), folder / "articles.csv")
+    return load(
+        pl.read_csv(folder / "events.csv").filter(clicked=1).select("user", "article", "time"), folder / "articles.csv"
+    )
 
 
 def test_negatives_were_live_and_unread(clicks_only):
@@ -225,7 +274,10 @@ def test_results_on_clicks_only_are_called_sampled_and_lead_with_the_pool(run, c
 
 def test_a_refit_learns_from_the_newest_days(clicks_only):
     for refit, seen in (False, 0), (True, len(clicks_only.splits["test"])):
-        assert newsrank.train(clicks_only, "libfm", epochs=1, refit=refit).evaluate(clicks_only, pool=False)["trained_on"] == seen
+        assert (
+            newsrank.train(clicks_only, "libfm", epochs=1, refit=refit).evaluate(clicks_only, pool=False)["trained_on"]
+            == seen
+        )
 
 
 def test_info_finds_robots():

@@ -50,19 +50,25 @@ def test_each_market_reads_its_own_languages_vectors(tmp_path):
     (tmp_path / "en.vec").write_text("gift 1 0\npresent 1 0\nmarried 0 1\n")
     (tmp_path / "da.vec").write_text("gift 0 1\ngave 1 0\n")
     data = newsrank.load(f"uk={tmp_path / 'en'}", f"dk={tmp_path / 'da'}")
-    model = newsrank.train(data, "ebnr", words=f"en={tmp_path / 'en.vec'},da={tmp_path / 'da.vec'}", epochs=0)
-    articles = pl.DataFrame({"id": ["uk", "dk", "married"], "title": ["gift", "gift", "married"], "market": ["uk", "dk", "uk"]})
+    model = newsrank.train(data, "nrms", words=f"en={tmp_path / 'en.vec'},da={tmp_path / 'da.vec'}", epochs=0)
+    articles = pl.DataFrame(
+        {"id": ["uk", "dk", "married"], "title": ["gift", "gift", "married"], "market": ["uk", "dk", "uk"]}
+    )
     assert model.rank(articles, ["uk", "dk"], history=["married"])["id"][0] == "dk"
 
 
 def test_text_without_spaces_is_split_by_a_vector_files_words(tmp_path):
-    (tmp_path / "v.vec").write_text("".join(f"{word} {n} 1\n" for n, word in enumerate("東京 で 地震 北京 下雨 서울 에서".split())))  # noqa: SIM905
+    (tmp_path / "v.vec").write_text(
+        "".join(f"{word} {n} 1\n" for n, word in enumerate(["東京", "で", "地震", "北京", "下雨", "서울", "에서"]))
+    )
     model = newsrank.train(planted_log(), "naml", words=str(tmp_path / "v.vec"), epochs=0)
     assert tokens_of(model, "東京で地震 北京下雨 서울에서") == ["東京", "で", "地震", "北京", "下雨", "서울", "에서"]
 
 
 @pytest.mark.parametrize(
-    ("name", "settings"), [("similarity", {"layers": 2}), ("ebnr", {"epochs": 0}), ("dssm", {"epochs": 0})], ids=["plm", "subwords", "letters"]
+    ("name", "settings"),
+    [("similarity", {"layers": 2}), ("ebnr", {"epochs": 0}), ("dssm", {"epochs": 0})],
+    ids=["plm", "subwords", "letters"],
 )
 def test_japanese_chinese_and_korean_match_by_their_words(tmp_path, name, settings):
     planted_log().save(tmp_path / "data")
@@ -78,7 +84,13 @@ def test_japanese_chinese_and_korean_match_by_their_words(tmp_path, name, settin
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "plm",
-    ["google-bert/bert-base-uncased", "FacebookAI/roberta-base", "distilbert/distilbert-base-uncased", "FacebookAI/xlm-roberta-base", MULTILINGUAL_MODEL],
+    [
+        "google-bert/bert-base-uncased",
+        "FacebookAI/roberta-base",
+        "distilbert/distilbert-base-uncased",
+        "FacebookAI/xlm-roberta-base",
+        MULTILINGUAL_MODEL,
+    ],
 )
 def test_real_encoders_train_and_load(tmp_path, plm):
     newsrank.train(planted_log(), "nrms", plm=plm, max_steps=2, batch_size=8, patience=0).save(tmp_path / "model")
@@ -128,17 +140,26 @@ def test_unilms_position_buckets():
 @pytest.mark.parametrize("version", [1, 2])
 def test_the_layouts_of_unilm(tmp_path, version):
     original, bias = BertModel(BertConfig(type_vocab_size=6, **SMALL)).eval(), torch.randn(4, 32)
-    config, weights = SMALL | {"vocab_size": 30522, "type_vocab_size": 6}, {f"bert.{name}": x for name, x in original.state_dict().items()}
+    config, weights = (
+        SMALL | {"vocab_size": 30522, "type_vocab_size": 6},
+        {f"bert.{name}": x for name, x in original.state_dict().items()},
+    )
     if version == 2:
         config |= {"rel_pos_bins": 32, "max_rel_pos": 128}
         weights["bert.rel_pos_bias.weight"] = bias
         for layer in (f"bert.encoder.layer.{n}.attention.self." for n in range(2)):
-            weights[f"{layer}qkv_linear.weight"] = torch.cat([weights.pop(f"{layer}{x}.weight") for x in ("query", "key", "value")])
-            query, _, value = (weights.pop(f"{layer}{x}.bias").normal_().view(1, 1, -1) for x in ("query", "key", "value"))
+            weights[f"{layer}qkv_linear.weight"] = torch.cat(
+                [weights.pop(f"{layer}{x}.weight") for x in ("query", "key", "value")]
+            )
+            query, _, value = (
+                weights.pop(f"{layer}{x}.bias").normal_().view(1, 1, -1) for x in ("query", "key", "value")
+            )
             weights |= {f"{layer}q_bias": query, f"{layer}v_bias": value}
     torch.save(weights, tmp_path / "unilm.bin")
     (tmp_path / "config.json").write_text(json.dumps(config))
     shutil.copy(hf_hub_download(TINY, "vocab.txt"), tmp_path)
     ids, states = states_of(tmp_path)
     mask = t5_bias(bias, ids.shape[1])[None] if version == 2 else None
-    np.testing.assert_allclose(states.detach(), original(ids, attention_mask=mask).last_hidden_state[0].detach(), atol=1e-4)
+    np.testing.assert_allclose(
+        states.detach(), original(ids, attention_mask=mask).last_hidden_state[0].detach(), atol=1e-4
+    )

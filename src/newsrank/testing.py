@@ -1,7 +1,7 @@
 """The tests that every model must pass. For your own, subclass `ModelContract` in a pytest file:
 
-    class TestFastformer(ModelContract):
-        model = "fastformer"
+class TestFastformer(ModelContract):
+    model = "fastformer"
 """
 
 from dataclasses import replace
@@ -37,8 +37,14 @@ def planted_log(impressions: int = 400, articles: int = 240) -> Dataset:
     `dev` has other readers and other articles than `train`.
     """
     rng, count = np.random.default_rng(0), len(TOPICS)
-    words = [[*rng.choice(TOPICS[n % count].split(), 3, replace=False), *rng.choice(_FILLER, rng.integers(3))] for n in range(2 * articles)]
-    table = {"id": [f"A{n}" for n in range(2 * articles)], "title": [" ".join(rng.permutation(title)) for title in words]}
+    words = [
+        [*rng.choice(TOPICS[n % count].split(), 3, replace=False), *rng.choice(_FILLER, rng.integers(3))]
+        for n in range(2 * articles)
+    ]
+    table = {
+        "id": [f"A{n}" for n in range(2 * articles)],
+        "title": [" ".join(rng.permutation(title)) for title in words],
+    }
     assembly, logs = Assembly(as_articles(pl.DataFrame(table).with_columns(category=pl.lit("news")))), {}
     for number, (name, size) in enumerate({"train": impressions, "dev": impressions // 4}.items()):
         topics = np.array([rng.permutation(count)[:5] for _ in range(size)])
@@ -54,7 +60,9 @@ def planted_log(impressions: int = 400, articles: int = 240) -> Dataset:
             history=np.arange(size),
             histories=Ragged.of(read),
         )
-    return assembly.dataset(logs, Events.merge(*(log.clicks() for log in logs.values())), markets={"": "en"}, source="planted")
+    return assembly.dataset(
+        logs, Events.merge(*(log.clicks() for log in logs.values())), markets={"": "en"}, source="planted"
+    )
 
 
 def _scores(ranked: pl.DataFrame) -> np.ndarray:
@@ -69,7 +77,9 @@ class ModelContract:
 
     @classmethod
     def setup_class(cls) -> None:
-        known = {name: value for name, value in cls.quick.items() if entry(cls.model).settings.knows(name, cls.settings)}
+        known = {
+            name: value for name, value in cls.quick.items() if entry(cls.model).settings.knows(name, cls.settings)
+        }
         cls._trained = train(planted_log(), cls.model, **known | cls.settings)
 
     @classmethod
@@ -77,7 +87,8 @@ class ModelContract:
         del cls._trained
 
     def _rank(self, articles: pl.DataFrame, candidates: list[str], **reader: Any) -> np.ndarray:
-        return _scores(self._trained.rank(articles, candidates, **{"history": ["A0", "A6"], "time": to_datetime(_START)} | reader))
+        reader = {"history": ["A0", "A6"]} | reader
+        return _scores(self._trained.rank(articles, candidates, time=to_datetime(_START), **reader))
 
     def test_learns_a_planted_word_match_if_it_reads_text(self) -> None:
         auc = self._trained.evaluate(planted_log())["auc"]
@@ -86,13 +97,17 @@ class ModelContract:
     def test_a_score_ignores_the_other_requests(self) -> None:
         data = planted_log()
         together = self._trained.predict(data).filter(pl.col("row") == 0)["score"]
-        alone = self._trained.predict(replace(data, splits=data.splits | {"dev": data.splits["dev"].take(np.array([0]))}))
+        alone = self._trained.predict(
+            replace(data, splits=data.splits | {"dev": data.splits["dev"].take(np.array([0]))})
+        )
         np.testing.assert_allclose(alone["score"], together, atol=1e-3)
 
     def test_a_score_ignores_padding(self) -> None:
         articles = planted_log().articles.head(12).select("id", "title")
         longer = pl.concat([articles, pl.DataFrame({"id": ["Z"], "title": [" ".join(TOPICS)]})])
-        if self._trained.model.protocol == "live":  # it may compare candidates, so the long one is only encoded with them
+        if (
+            self._trained.model.protocol == "live"
+        ):  # it may compare candidates, so the long one is only encoded with them
             self._rank(longer, ["A1", "A2", "Z"])
             beside = self._rank(longer, ["A1", "A2"])
         else:
@@ -100,7 +115,9 @@ class ModelContract:
         np.testing.assert_allclose(beside, self._rank(articles, ["A1", "A2"]), atol=1e-3)
 
     def test_scores_unknown_readers_and_articles_and_empty_histories(self) -> None:
-        articles = pl.DataFrame({"id": ["A0", "A6", "new", "blank"], "title": ["football", "goal", "Zyxwv 東京 qua", ""]})
+        articles = pl.DataFrame(
+            {"id": ["A0", "A6", "new", "blank"], "title": ["football", "goal", "Zyxwv 東京 qua", ""]}
+        )
         for history in ["A0", "A6"], ["blank"], []:
             scores = self._rank(articles, ["new", "blank"], user="a stranger", history=history)
             assert len(scores) == 2 and np.isfinite(scores).all()
@@ -110,7 +127,9 @@ class ModelContract:
         if hasattr(model.settings, "learning_rate"):
             requests = data.requests(data.splits["train"].take(np.arange(2)), "static", 1)
             requests = replace(requests, histories=Ragged.of([[], [0]]), candidates=Ragged.of([[0, 1], [1, 0]]))
-            loss, _ = model(model.features(as_articles([{"id": "blank", "title": ""}, {"id": "b", "title": "goal"}])), requests)
+            loss, _ = model(
+                model.features(as_articles([{"id": "blank", "title": ""}, {"id": "b", "title": "goal"}])), requests
+            )
             weights = [weight for weight in model.parameters() if weight.requires_grad]
             gradients = [x.to_dense() for x in torch.autograd.grad(loss, weights, allow_unused=True) if x is not None]
             assert gradients and all(torch.isfinite(x).all() for x in (loss, *gradients))

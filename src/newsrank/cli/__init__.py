@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
@@ -17,9 +18,9 @@ from newsrank.progress import console, log
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo.demo)
 app.command("import")(datasets.import_)
-for command in datasets.info, datasets.simulate, models.models, models.train, use.evaluate, use.predict, use.recommend:
-    app.command()(command)
-for command in use.explain, studies.compare, studies.tune, serve.serve:
+COMMANDS: list[Callable[..., None]] = [datasets.info, datasets.simulate, models.models, models.train, use.evaluate]
+COMMANDS += [use.predict, use.recommend, use.explain, studies.compare, studies.tune, serve.serve]
+for command in COMMANDS:
     app.command()(command)
 app.add_typer(serve.flight, name="flight")
 

@@ -36,8 +36,13 @@ def _launch(processes: int) -> int:
         quiet = subprocess.DEVNULL if rank else None  # the first worker speaks for all
         command = [sys.executable, "-m", "newsrank", *sys.argv[1:]]
         workers.append(subprocess.Popen(command, env=os.environ | own, stdout=quiet, stderr=quiet))
-    signal.signal(signal.SIGTERM, lambda *_: [worker.terminate() for worker in workers])
-    signal.signal(signal.SIGINT, lambda *_: [worker.terminate() for worker in workers])
+
+    def pass_on(*_: object) -> None:
+        for worker in workers:
+            worker.terminate()
+
+    signal.signal(signal.SIGTERM, pass_on)
+    signal.signal(signal.SIGINT, pass_on)
     deadline = None
     while None in (codes := [worker.poll() for worker in workers]):
         deadline = deadline or (time.monotonic() + GRACE_SECONDS if any(codes) else None)

@@ -7,16 +7,15 @@ import polars as pl
 from newsrank.errors import UserError
 
 TEXT = ("title", "abstract", "category", "subcategory", "url", "market")
-SCHEMA = pl.Schema(
-    {
-        "id": pl.String,
-        **dict.fromkeys(TEXT, pl.String),
-        "entities": pl.List(pl.String),
-        "mentions": pl.List(pl.String),  # how each entity is spelt in the text
-        "published": pl.Datetime("us", "UTC"),
-        "missing": pl.Boolean,  # the log names it, but there was no row for it
-    }
-)
+_TYPES: dict[str, Any] = {
+    "id": pl.String,
+    **dict.fromkeys(TEXT, pl.String),
+    "entities": pl.List(pl.String),
+    "mentions": pl.List(pl.String),  # how each entity is spelt in the text
+    "published": pl.Datetime("us", "UTC"),
+    "missing": pl.Boolean,  # the log names it, but there was no row for it
+}
+SCHEMA = pl.Schema(_TYPES)
 
 
 def as_frame(table: Any) -> pl.DataFrame:

@@ -85,7 +85,7 @@ class Requests:
             np.concatenate([part.times for part in parts]),
             Ragged.concat(part.histories for part in parts),
             Ragged.concat(part.candidates for part in parts),
-            None if parts[0].signals is None else np.concatenate([part.signals for part in parts]),  # type: ignore[misc]
+            None if parts[0].signals is None else np.concatenate([part.signals for part in parts]),
             parts[0].whole_pool,
         )
 
@@ -171,7 +171,8 @@ class Impressions:
     def exposures(self, rows: Array) -> Events:
         rows = rows[self.exposed[rows]]
         shown = self.candidates.take(rows)
-        return Events.of(*(np.repeat(x[rows], shown.lengths) for x in (self.time, self.user)), shown.values, SHOWN)
+        time, user = (np.repeat(x[rows], shown.lengths) for x in (self.time, self.user))
+        return Events.of(time, user, shown.values, SHOWN)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,6 +3,7 @@
 Never read: the `total_*` and `next_*` columns, which hold the future, and readers' age, gender and postcode.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,7 @@ def _labels(candidates: Ragged, clicked: Ragged) -> np.ndarray:
     return labels
 
 
-def _checked(path: Path, label: Path, types: dict[str, pl.DataType | None], want: list[str]) -> pl.DataFrame:
+def _checked(path: Path, label: Path, types: Mapping[str, pl.DataType | None], want: list[str]) -> pl.DataFrame:
     table = read_parquet(path, label, list(types), want).with_row_index("row", 1)
     for name, dtype in types.items():
         found = table.schema[name]

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def is_public(name: str) -> bool:
 def load(
     *sources: StrPath,
     language: str | None = None,
-    xmind: list[StrPath] | None = None,
+    xmind: Sequence[StrPath] | None = None,
     accept_licence: bool = False,
     mirror: str | None = None,
 ) -> Dataset:

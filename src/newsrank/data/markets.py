@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -101,7 +102,9 @@ def translate(data: Dataset, files: list[Path]) -> Dataset:
         raise UserError(f"{files[0]} translates none of these articles. Use the xMIND files of the same MIND size.")
     articles = joined.with_columns(pl.col("title", "abstract").fill_null(""), missing=~translated)
     reduced = only_articles(data, translated.to_numpy())
-    report = {"dropped": {"articles with no translation": {"count": len(joined) - translated.sum(), "examples": []}}}
+    report: dict[str, Any] = {
+        "dropped": {"articles with no translation": {"count": len(joined) - translated.sum(), "examples": []}}
+    }
     markets = dict.fromkeys(data.markets, "")
     return replace(reduced, articles=articles.select(data.articles.columns), markets=markets, report=report)
 

@@ -19,6 +19,13 @@ def offsets_of(lengths: Array | Sequence[int]) -> Array:
     return offsets
 
 
+def for_kernel(array: Any, dtype: type | None = None) -> Array:
+    """Contiguous and writeable: Numba would compile a kernel again for any other kind of array."""
+    if array.flags.c_contiguous and array.flags.writeable and dtype in (None, array.dtype):
+        return array
+    return np.array(array, dtype, order="C")
+
+
 def grown(array: Array, size: int, fill: int = 0) -> Array:
     """The array with room for at least `size` rows, and some to spare."""
     if size <= len(array):

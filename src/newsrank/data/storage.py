@@ -30,8 +30,10 @@ def save(data: Dataset, path: StrPath, force: bool = False) -> None:
         tables[f"{name}.timeline"] = pl.DataFrame({"article": split.timeline})
     with new_folder(path, "dataset", FORMAT, force) as (folder, manifest):
         for name, table in tables.items():
-            with (folder / f"{name}.parquet").open("wb") as file:
-                table.write_parquet(file, compression="lz4", statistics=False)
+            try:
+                table.write_parquet(folder / f"{name}.parquet", compression="lz4", statistics=False)
+            except pl.exceptions.ComputeError as error:  # such as a full disk
+                raise OSError(str(error)) from error
         splits = {name: {"sampled": split.sampled} for name, split in data.splits.items()}
         manifest.update(source=data.source, markets=data.markets, splits=splits, report=data.report)
 

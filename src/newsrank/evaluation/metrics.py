@@ -6,7 +6,7 @@ Tied candidates get the mean over all their orders, so no position, id or label 
 import numpy as np
 from numba import njit
 
-from newsrank.data.ragged import Array, Ragged, offsets_of
+from newsrank.data.ragged import Array, Ragged, for_kernel, offsets_of
 
 METRICS = ("auc", "mrr", "ndcg@5", "ndcg@10")
 
@@ -17,7 +17,7 @@ def per_impression(labels: Ragged, scores: Array) -> Array:
     gains = [1 / ranks, *((ranks <= k) / np.log2(ranks + 1) for k in (5, 10))]
     sums = np.stack([np.append(0, np.cumsum(gain)) for gain in gains])
     return _measure(
-        np.require(labels.values, np.int8, "CW"), np.require(scores, np.float64, "CW"), offsets_of(labels.lengths), sums
+        for_kernel(labels.values, np.int8), for_kernel(scores, np.float64), offsets_of(labels.lengths), sums
     )
 
 

@@ -49,7 +49,7 @@ def evaluate_pool(
             shown = requests.candidates
             ranked = shown.with_values(shown.values[best_first(requests, scorer(requests), scorer.hashes)])
             tops = [top(ranked[at], new[at], k) for at in range(len(read))]
-            offered += np.count_nonzero(shown.values == read[shown.rows])
+            offered += int(np.count_nonzero(shown.values == read[shown.rows]))
             ranks += [
                 np.append(np.flatnonzero(list_ == article), np.inf)[0]
                 for list_, article in zip(tops, read, strict=True)

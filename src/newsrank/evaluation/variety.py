@@ -22,7 +22,7 @@ class Variety:
         self.offered[offered], self.chosen[tops.values] = True, True
         _, sizes = np.unique(tops.rows << 32 | self.category[tops.values], return_counts=True)
         pairs, alike = (np.sum(n * (n - 1)) for n in (tops.lengths, sizes))
-        self.sums += pairs, alike, len(tops.values), self.surprise[tops.values].sum()
+        self.sums += np.array([pairs, alike, len(tops.values), self.surprise[tops.values].sum()])
 
     @staticmethod
     def merge(parts: "list[Variety]") -> "Variety":

@@ -64,7 +64,7 @@ class Vocabulary:
         for at, tokens in enumerate(self.tokenizers.values()):
             rows = np.flatnonzero(chosen == at)
             for row, encoding in zip(rows, tokens.encodings(text.of(articles[rows]), text.limit), strict=True):
-                yield row, encoding, self.starts[at]
+                yield int(row), encoding, self.starts[at]
 
     def __call__(self, articles: pl.DataFrame, text: Text) -> Ragged:
         lists: list[Any] = [None] * len(articles)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from newsrank.data.ragged import Array
 from newsrank.errors import UserError
-from newsrank.models.inputs import categories, readers
+from newsrank.models.inputs import Lookup, categories, readers
 from newsrank.models.naml import CATEGORIES, CategorySettings
 from newsrank.models.prepared import Prepared
 from newsrank.models.settings import Rate
@@ -34,7 +34,7 @@ class TitleAndCategories(CnnEncoder):
             raise UserError("LSTUR needs some text. Add title to the setting fields.")
         super().__init__(settings, prepared, text)
         size, masked = settings.category_width, settings.dropout / 4
-        self.kinds = {
+        self.kinds: dict[str, Lookup] = {
             name: categories(prepared, name, size, masked, 0.02) for name in CATEGORIES if name in settings.fields
         }
         self.tables = nn.ModuleDict(self.kinds)

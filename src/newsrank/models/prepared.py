@@ -72,7 +72,7 @@ class Prepared:
         return self.values[name]
 
     def tensor(self, name: str, fit: Callable[[TrainingData], Tensor]) -> Tensor:
-        """The first value of a parameter or buffer. Only its shape is recorded: saved weights fill it on loading."""
+        """The first value of a parameter or buffer. Only its shape is kept; saved weights fill it later."""
         shapes = self.values.setdefault("shapes", {})
         if self.train is None:
             return torch.zeros(shapes[name]["shape"], dtype=getattr(torch, shapes[name]["dtype"]))

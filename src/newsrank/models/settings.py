@@ -86,7 +86,7 @@ class NeuralSettings(TextSettings):
     dropout: Rate = 0.2
     """The share of inputs and states dropped in training."""
     patience: int = Field(4, ge=0)
-    """Stop after this many checks on the last tenth of `train` with no gain; 0 never checks, and keeps the last weights."""
+    """Stop after this many checks on the last tenth of `train` with no gain; 0 keeps the last weights."""
     checks_per_epoch: int = Field(2, ge=1)
     """How often in an epoch to check for early stopping."""
     reuse_steps: int = Field(0, ge=0)

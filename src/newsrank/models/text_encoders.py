@@ -31,6 +31,7 @@ class TextEncoder(NewsEncoder):
         self.text = Text(settings, fields)
         self.input = token_input(settings, prepared)
         with_plm = getattr(settings, "plm", None)
+        self.context: nn.Module | None
         self.context, self.width = (None, self.input.width) if with_plm else self.build_context(settings)
         self.dropout = Dropout(0 if with_plm else settings.dropout)
         self.pooling = getattr(settings, "pooling", "attention")

@@ -48,7 +48,7 @@ class _Attention(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         (table,) = ctx.saved_tensors
         copies = table.new_zeros(min(kernel_threads(), MAX_GRADIENT_COPIES), table.numel())  # one for each thread
         _backward(table.detach().numpy().ravel(), *ctx.layout, grad.contiguous().numpy().ravel(), copies.numpy())

@@ -32,7 +32,7 @@ def has_fast_bf16(device: torch.device) -> bool:
 def kernel_threads() -> int:
     """Gives Numba's kernels as many threads as PyTorch has, and returns that number."""
     wanted = torch.get_num_threads()
-    threads = min(wanted, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    threads = min(wanted, numba.config.NUMBA_NUM_THREADS)
     numba.set_num_threads(threads)
     if torch.get_num_threads() != wanted:  # Numba's start-up resets the OpenMP runtime that they share
         torch.set_num_threads(wanted)

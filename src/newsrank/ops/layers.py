@@ -57,7 +57,7 @@ class Convolution(nn.Module):
     def __init__(self, width: int, filters: int, window: int, dilation: int = 1) -> None:
         super().__init__()
         self.filters = filters
-        self.shifts = (np.arange(window) - (window - 1) // 2) * dilation
+        self.shifts = np.arange(window) * dilation - (window - 1) * dilation // 2
         self.taps = Linear(width, window * filters, bias=False)
         self.bias = nn.Parameter(torch.zeros(filters))
         nn.init.uniform_(self.taps.weight, -((width * window) ** -0.5), (width * window) ** -0.5)
@@ -76,7 +76,7 @@ class SparseTable(nn.Embedding):
     """An embedding table whose gradient and update touch only the rows in use."""
 
     def __init__(self, weight: Tensor) -> None:
-        super().__init__(*weight.shape, _weight=weight, sparse=True)  # type: ignore[call-arg, misc]
+        super().__init__(*weight.shape, _weight=weight, sparse=True)  # type: ignore[misc]
 
     def rows(self, rows: Array) -> Tensor:
         return self(indices(rows, self.weight))

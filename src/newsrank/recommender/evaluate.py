@@ -33,7 +33,13 @@ def evaluate(
     seen = int(np.isin(impression_hashes(data, split), trained.learnt_from).sum())
     if seen:
         log.warning("The model was trained on %s of these impressions, so this result is too good.", f"{seen:,}")
-    result = {"model": trained.name, "note": model.label, "fields": model.fields, "split": name, "protocol": protocol}
+    result: dict[str, Any] = {
+        "model": trained.name,
+        "note": model.label,
+        "fields": model.fields,
+        "split": name,
+        "protocol": protocol,
+    }
     result |= {"pool": evaluate_pool(scorer, data, split, protocol, k, max_age)} if pool else {}
     result |= {"sampled": split.sampled, "trained_on": seen, **summarise(data, lists, table), **variety.figures()}
     result["pairs_per_second"] = len(lists.candidates.values) / seconds

@@ -19,7 +19,6 @@ from newsrank.models.two_tower import TwoTower
 from newsrank.ops.packed import to_device
 from newsrank.output import StrPath, check_output, whole
 from newsrank.pages import render
-from newsrank.training.boosting import lightgbm_threads
 
 
 @dataclass(frozen=True)
@@ -72,17 +71,13 @@ def contributions(scorer: Scorer, request: Requests, at: int) -> pl.DataFrame:
         table = model.inputs(*scorer.on_device(scorer.located(request)))[at : at + 1]
     ((name, _),) = model.choose(request)
     ranker = model.rankers[name]
-    rows = [
-        (*INPUTS[0], ranker.content_weight * table[0, 0]),
-        ("age", "age", np.sum(model.freshness(name, request, table))),
-    ]
+    rows: list[tuple[str, str, Any]] = [(*INPUTS[x], weight * table[0, x]) for x, weight in ranker.linear.items()]
+    rows.append(("age", "age", np.sum(model.freshness(name, request, table))))
     if len(ranker.trees):
         import lightgbm
 
-        trees = lightgbm.Booster(model_str=ranker.trees.text)
-        *shares, base = np.asarray(
-            trees.predict(table[:, ranker.trees.columns], pred_contrib=True, num_threads=lightgbm_threads())
-        )[0]
+        trees = lightgbm.Booster({"num_threads": 1}, model_str=ranker.trees.text)
+        *shares, base = np.asarray(trees.predict(table[:, ranker.trees.columns], pred_contrib=True, num_threads=1))[0]
         rows += [(*INPUTS[column], share) for column, share in zip(ranker.trees.columns, shares, strict=True)]
         rows.append(("any article's starting score", "base", base))
     shared = (

@@ -23,8 +23,8 @@ class Visit:
 
     def request(self, candidates: Array, scorer: Scorer, signals: Signals | None, whole_pool: bool = False) -> Requests:
         history = self.history[-scorer.model.settings.history :]
-        lists = (Ragged(values, np.array([0, len(values)])) for values in (history, candidates))
-        request = Requests(np.array([self.user], object), np.array([self.time]), *lists, whole_pool=whole_pool)  # type: ignore[misc, call-arg]
+        read, shown = (Ragged(values, np.array([0, len(values)])) for values in (history, candidates))
+        request = Requests(np.array([self.user], object), np.array([self.time]), read, shown, None, whole_pool)
         if signals is None or scorer.model.protocol != "live":
             return request
         return replace(request, signals=signals.observe(request.times, np.array([self.reader]), request.candidates))

@@ -17,11 +17,13 @@ TREND_POWER = 0.5
 _DRAWS_PER_NEGATIVE = 4
 
 
-def with_negatives(data: Dataset, split: Impressions, seed: int = 0) -> Impressions:
+def with_negatives(data: Dataset, split: Impressions, seed: int = 0, as_shown: bool = False) -> Impressions:
     """Gives each click some articles that were live then and that the reader had not read. Logged lists stay.
 
     They are drawn towards what was being read, as a front page would show them. A click that fails the same test gets
     none, and so is skipped: else a model would learn that an article nobody has read is a sure click.
+
+    With `as_shown`, they are drawn in full proportion to their reads, read ones too, so only taste tells the click.
     """
     if not split.sampled or not len(split):
         return split
@@ -37,9 +39,9 @@ def with_negatives(data: Dataset, split: Impressions, seed: int = 0) -> Impressi
             pool = Pool.at(replay.reach(start), start, allowed[market], MAX_AGE)
             here = rows[(split.market[rows] == market) & np.isin(lists[rows, 0], pool.rows)]
             if len(here):
-                weights = np.cumsum(pool.trend**TREND_POWER + 1e-3)
+                weights = np.cumsum(pool.trend ** (1 if as_shown else TREND_POWER) + 1e-3)
                 draws = rng.uniform(0, weights[-1], (len(here), NEGATIVES * _DRAWS_PER_NEGATIVE))
-                read = split.timeline, split.history_start, split.live_end
+                read = split.timeline, split.live_end if as_shown else split.history_start, split.live_end
                 _fill(lists, here, pool.rows[np.searchsorted(weights, draws)], *read, marks)
     candidates = Ragged(lists[lists >= 0], offsets_of((lists >= 0).sum(1)))
     return replace(split, candidates=candidates, labels=(candidates.positions == 0).astype(np.int8))

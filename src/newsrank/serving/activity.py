@@ -1,4 +1,4 @@
-"""What readers have done: their histories and the signals. It follows from the seed dataset and the store's log alone."""
+"""What readers have done: their histories and the signals. It follows from the seed dataset and the store alone."""
 
 import json
 import zlib

@@ -42,7 +42,7 @@ async def list_rules(request: Request, limit: Annotated[int, Query(ge=1, le=100_
 
 @router.post("/rules")
 async def add_rule(request: Request, rule: Rule) -> dict[str, int]:
-    site, expires = site_of(request), rule.expires and to_time(rule.expires)
+    site, expires = site_of(request), to_time(rule.expires) if rule.expires else None
     if expires is not None and expires <= now():
         raise UserError("The rule would expire in the past. Give a later time, or none.")
     if len(site.control.rules) >= MAX_RULES:

@@ -66,7 +66,8 @@ def _read_along(world: World, address: str, keys: Keys, ready: Callable[[str], N
                 if not started:
                     client.put("/v1/flights/demo", json={"arms": arms}).raise_for_status()
                     ready(
-                        f"Open {address}/console and sign in with the key {keys.admin}\nThe readers are simulated. Ctrl-C stops."
+                        f"Open {address}/console and sign in with the key {keys.admin}\n"
+                        "The readers are simulated. Ctrl-C stops."
                     )
                     started = True
                 visit(world, client, rows, int(world.visitors(1)[0]))
@@ -84,4 +85,4 @@ def serve_demo(port: int, ready: Callable[[str], None]) -> None:
         paths = {"dataset": str(folder / "data"), "store": str(folder / "store.db"), "keys": str(folder / "keys")}
         arguments = world, f"http://127.0.0.1:{port}", find_keys(folder / "keys", create=True), ready
         threading.Thread(target=_read_along, args=arguments, daemon=True).start()
-        serve(Options(models=[str(folder / "live")], port=port, **paths))  # type: ignore[arg-type]
+        serve(Options(models=[str(folder / "live")], port=port, **paths))

@@ -148,10 +148,10 @@ class Desk:
                 listed + b"".join(zlib.crc32(item["id"].encode()).to_bytes(4, "little") for item in items)
             ).decode()
         name = EXTERNAL if version == EXTERNAL else engine.name
-        answer = {"request_id": secrets.token_hex(12), "model": name, "arm": arm and arm["name"]}
+        answer: dict[str, Any] = {"request_id": secrets.token_hex(12), "model": name, "arm": arm and arm["name"]}
         if record:
             site.metrics.answers.labels(name).inc()
-            details = {
+            details: dict[str, Any] = {
                 "time": now(),
                 "reader": (ask.user or None) if ask.personalize else None,
                 "market": market,

@@ -96,9 +96,8 @@ def flight_report(store: Database, flight: Any, wanted: float) -> dict[str, Any]
     )
     needed = {}
     for at, name in enumerate(names[1:], 1):
-        pair = readers_needed(
-            *(rates[x]["clicks_per_reader"] for x in (names[0], name)), wanted, ALPHA / (len(names) - 1)
-        )
+        control, arm = (rates[x]["clicks_per_reader"] for x in (names[0], name))
+        pair = readers_needed(control, arm, wanted, ALPHA / (len(names) - 1))
         needed[name] = pair and round(pair / (shares[0] + shares[at]))
     report: dict[str, Any] = {
         "readers": len(readers),

@@ -38,4 +38,4 @@ class Metrics:
 
     def text(self, gauges: dict[str, tuple[str, float]]) -> bytes:
         counts = MultiProcessCollector(None) if SHARED_FOLDER in os.environ else self.registry
-        return generate_latest(counts) + generate_latest(_Gauges(gauges))  # type: ignore[arg-type]
+        return generate_latest(counts) + generate_latest(_Gauges(gauges))

@@ -39,7 +39,7 @@ def _histories(data: Dataset) -> Ragged:
 
 
 def seed_activity(activity: Activity, data: Dataset) -> None:
-    """Before any other event. The last split's events wait until a request's time passes them, so it can be replayed."""
+    """Before any other event. The last split's events wait for a request's time, so it can be replayed."""
     rows, last = activity.catalog.add(data.articles["id"].to_list()), list(data.splits.values())[-1]
     for id in data.users:
         activity.number(activity.key(id))

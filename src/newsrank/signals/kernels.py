@@ -24,7 +24,15 @@ EXPOSURES, CLICKS, READS, LISTS = range(4)  # LISTS: exposures, each weighted by
 CUTOFF, LANDMARK, LOG_END, QUEUE_START, QUEUE_END = range(5)
 START, SIZE, ROOM = range(3)
 KIND, COUNTED, COUNTED_AS_READ = 3, 4, 8  # bits of a log entry's flags
-OWN = ("shown", "shown in this visit", "hours since shown", "read", "hours since last event", "hours since last visit")
+OWN: tuple[str, ...] = (
+    "shown",
+    "shown in this visit",
+    "hours since shown",
+    "read",
+    "hours since last event",
+    "hours since last visit",
+)
+OWN += ("reads since it was born", "age of the last read")
 
 
 class State(NamedTuple):
@@ -216,6 +224,7 @@ def _own(state: State, log: int, time: int, candidates: Array, out: Array) -> No
     tally, times = state.tally, state.log_time
     first, end = (_find(state, log, time - MEMORY), _find(state, log, time)) if 0 < log < len(state.logs) else (0, 0)
     first = max(first, end - MAX_LOG)
+    read_times, reads, last_born, last_read = np.empty(end - first, np.int64), 0, time, time
     for at in range(first, end):
         article = state.log_article[at]
         if state.log_flags[at] & KIND == SHOWN:
@@ -223,7 +232,14 @@ def _own(state: State, log: int, time: int, candidates: Array, out: Array) -> No
             tally[article, 1] += time - times[at] < VISIT
             tally[article, 2] = at - first
         else:
-            tally[article, 3] = 1
+            if not tally[article, 3]:
+                read_times[reads], reads = times[at], reads + 1
+            birth = min(born(state, article, time), times[at])
+            tally[article, 3], last_born, last_read = (
+                1,
+                max(birth, last_born) if times[at] == last_read else birth,
+                times[at],
+            )
     visit, later = end - 1, time
     while visit >= first and later - times[visit] < VISIT:
         visit, later = visit - 1, times[visit]
@@ -232,6 +248,8 @@ def _own(state: State, log: int, time: int, candidates: Array, out: Array) -> No
         out[c, 2] = (time - times[first + tally[article, 2]] if tally[article, 0] else MEMORY) / HOUR
         out[c, 4] = (time - times[end - 1] if end > first else MEMORY) / HOUR
         out[c, 5] = (time - times[visit] if visit >= first else MEMORY) / HOUR
+        out[c, 6] = reads - np.searchsorted(read_times[:reads], born(state, article, time))
+        out[c, 7] = (time - last_born) / HOUR
     for at in range(first, end):
         tally[state.log_article[at]] = 0
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from newsrank.data.dataset import ALWAYS, HOUR, NEVER, SECOND, Events
-from newsrank.data.ragged import Array, Ragged, grown, offsets_of
+from newsrank.data.ragged import Array, Ragged, for_kernel, grown, offsets_of
 from newsrank.signals import kernels
 from newsrank.signals.kernels import CUTOFF, LANDMARK, LOG_END, OWN, QUEUE_END, QUEUE_START, READS, SIZE, START, State
 
-HALF_LIVES = (1 / 6, 1.0, 6.0, 48.0)  # hours
+HALF_LIVES = (0.05, 0.2, 1.0, 6.0, 48.0)  # hours
 DELAY = 60.0  # seconds
 _LOG_COLUMNS = ("log_time", "log_article", "log_flags")
 
@@ -103,7 +103,7 @@ class Signals:
             queue = grown(waiting, 2 * len(waiting) + len(events) + 1024)
             clock[QUEUE_START], clock[QUEUE_END] = 0, len(waiting)
         self.state = self.state._replace(queue=queue, logs=grown(self.state.logs, int(events.user.max(initial=0)) + 2))
-        columns = [np.require(x, requirements="CW") for x in (events.time, events.user, events.article, events.kind)]
+        columns = [for_kernel(x) for x in (events.time, events.user, events.article, events.kind)]
         done = 0
         while done < len(events):
             done, room = kernels.feed(self.state, *columns, done)
@@ -129,7 +129,7 @@ class Signals:
         """What was known of each candidate at its request's time; see `Observed`. Requests come in time order."""
         self._reserve(candidates.values)
         out = np.empty((len(candidates.values), 8 * len(self.state.half_lives) + 1 + len(OWN)), np.float32)
-        arrays = (np.require(x, np.int64, "CW") for x in (times, readers, candidates.offsets, candidates.values))
+        arrays = (for_kernel(x, np.int64) for x in (times, readers, candidates.offsets, candidates.values))
         kernels.observe(self.state, self.delay, *arrays, out)
         return out
 

@@ -11,7 +11,13 @@ from newsrank.data.dataset import Dataset, now
 from newsrank.store import schema
 from newsrank.store.database import Database, among
 
-BLANK = dict.fromkeys(TEXT, "") | {"entities": [], "mentions": [], "published": None, "born": None, "deleted": False}
+BLANK: dict[str, Any] = dict.fromkeys(TEXT, "") | {
+    "entities": [],
+    "mentions": [],
+    "published": None,
+    "born": None,
+    "deleted": False,
+}
 SEEDED_PER_WRITE = 5000
 
 

@@ -23,7 +23,7 @@ def frame(store: Database, query: Any) -> pl.DataFrame:
 
 
 def flight_activity(store: Database, flight: Any, step: int) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The assigned readers, and each one's events since, as a count per kind and step of time. An article is read only once."""
+    """The assigned readers, and their events since, per kind and step of time. An article is read only once."""
     assigned, events = schema.assignments.c, schema.events.c
     mine = (
         (events.reader == assigned.reader)

@@ -16,7 +16,7 @@ EXPIRED_PER_WRITE = 5000
 def _not_erased(store: Database, db: Connection, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """What was under way during an erasure, or is sent again after it, must not bring the reader back."""
     keys, table = {row["reader"]: store.key(row["reader"]) for row in rows if row["reader"]}, schema.erasures
-    erased = {key: time for key, time in among(db, select(table.c.key, table.c.time), table.c.key, list(keys.values()))}
+    erased = {row.key: row.time for row in among(db, select(table), table.c.key, list(keys.values()))}
     return [row for row in rows if (time := erased.get(keys.get(row["reader"]))) is None or row["time"] > time]
 
 

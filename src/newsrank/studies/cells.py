@@ -54,7 +54,5 @@ def notes(table: dict[str, Any]) -> list[str]:
         for cause, labels in causes.items()
     ]
     if len({row["protocol"] for row in table["rows"] if row["seeds"]}) > 1:
-        lines.append(
-            "Live rows use events from the evaluated period, and static rows don't. Only static ones compare with the papers."
-        )
+        lines.append("Live rows use events from the evaluated period. Only static rows compare with the papers.")
     return lines

@@ -15,10 +15,19 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from newsrank.studies.recipe import BASELINES
 
 _STYLE = {
-    "svg.fonttype": "none", "text.parse_math": False, "font.size": 10, "axes.spines.top": False, "axes.spines.right": False,
-    "axes.grid": True, "grid.color": "#e6eaf0", "axes.edgecolor": "#566274", "axes.axisbelow": True, "legend.frameon": False,
-    "legend.fontsize": 9, "font.family": "sans-serif",
-}  # fmt: skip
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#e6eaf0",
+    "axes.edgecolor": "#566274",
+    "axes.axisbelow": True,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "font.family": "sans-serif",
+}
 _COLOURS = [matplotlib.colormaps["tab20"](at) for at in (*range(0, 20, 2), *range(1, 20, 2))]
 Rows = list[dict[str, Any]]
 
@@ -88,7 +97,7 @@ def _groups(key: str, rows: Rows, axes: Axes) -> None:
 def _map(found: dict[str, Any], axes: Axes) -> None:
     points, kinds = np.array(found["points"]), np.array(found["categories"])
     for at, kind in enumerate(np.unique(kinds)):
-        axes.scatter(*points[kinds == kind].T, s=9, label=kind, color=_COLOURS[at])
+        axes.scatter(points[kinds == kind, 0], points[kinds == kind, 1], s=9, label=kind, color=_COLOURS[at])
     axes.set_axis_off()
     _legend(axes)
 

@@ -53,7 +53,8 @@ def tabulate(
     bench: Bench, table: Table, rows: dict[str, tuple[Row, list[int]]], problems: dict[str, str]
 ) -> dict[str, Any]:
     """`rows` holds each label's row and finished seeds; `problems` says why a row, or one of its seeds, is lacking."""
-    out, aucs, maps = {}, {}, {}
+    out: dict[str, dict[str, Any]] = {}
+    aucs, maps = {}, {}
     published = table.published.get(known_split(bench.data, bench.split) or "", {})
     for label, (row, seeds) in rows.items():
         out[label] = {
@@ -67,7 +68,7 @@ def tabulate(
         if loaded := [bench.load(row, seed) for seed in seeds]:
             out[label] |= _row([result for result, _ in loaded])
             aucs[label] = np.stack([arrays["metrics"][:, 0] for _, arrays in loaded]).astype(np.float64)
-            if label in table.maps and len(vectors := loaded[0][1].get("vectors", ())) > 10:
+            if label in table.maps and len(vectors := loaded[0][1].get("vectors", np.empty(0))) > 10:
                 maps[label] = _map(bench, vectors)
     reference = table.reference if table.reference in aucs else next(iter(aucs), None)
     others = [label for label in aucs if label != reference]

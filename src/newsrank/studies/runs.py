@@ -79,7 +79,7 @@ class Bench:
 
     def run(self, row: Row, seed: int) -> None:
         path, test, start = self.path(row, seed), self.test, time.perf_counter()
-        table, scoring, reports = np.zeros((len(test), 4)), 0.0, []
+        table, scoring, reports = np.zeros((len(test), 4)), 0.0, list[dict[str, Any]]()
         for number, market in enumerate(self.data.markets) if row.per_market else [(-1, "")]:
             data = only_market(self.data, market) if market else self.data
             rows = np.flatnonzero(test.market == number) if market else np.arange(len(test))
@@ -89,7 +89,7 @@ class Bench:
             table[rows], variety, seconds = measure(scorer, data, test.take(rows), trained.model.protocol)
             scoring, reports = scoring + seconds, [*reports, trained.report]
         model, vectors = trained.model, scorer.vectors(self.mapped) if seed == 0 and not row.per_market else None
-        result = {
+        result: dict[str, Any] = {
             "model": row.model,
             "seed": seed,
             "note": model.label,
@@ -105,7 +105,7 @@ class Bench:
         result |= {"seconds": time.perf_counter() - start, "pairs_per_second": len(test.candidates.values) / scoring}
         result |= {"training": reports, "versions": versions()}
         with whole(path) as scratch:
-            arrays = {
+            arrays: dict[str, Array] = {
                 "metrics": table.astype(np.float32),
                 "result": np.frombuffer(json.dumps(result).encode(), np.uint8),
             }

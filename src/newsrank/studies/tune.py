@@ -22,9 +22,13 @@ from newsrank.training.fit import fit, training_split
 from newsrank.training.samples import HELD_OUT_SHARE
 
 SPACE = {
-    "learning_rate": "1e-4:5e-3", "dropout": "0.0:0.4", "negatives": "1:8", "shrinkage": "0.02:0.2", "half_life": "0.1:48.0",
+    "learning_rate": "1e-4:5e-3",
+    "dropout": "0.0:0.4",
+    "negatives": "1:8",
+    "shrinkage": "0.02:0.2",
+    "half_life": "0.1:48.0",
     "history": "10:200",
-}  # fmt: skip
+}
 
 
 def _suggest(trial: optuna.Trial, name: str, span: str) -> Any:
@@ -67,7 +71,7 @@ def tune(
     force: bool = False,
 ) -> dict[str, Any]:
     """The first trial has the defaults. `output` gets the best settings, as a file for `train --config`."""
-    kind, fixed, path = entry(model).settings, settings or {}, output and check_output(output, force)
+    kind, fixed, path = entry(model).settings, settings or {}, check_output(output, force) if output else None
     start = kind.parse(fixed)
     space = space or {name: span for name, span in SPACE.items() if name in kind.model_fields and name not in fixed}
     if start.refit or not all(kind.knows(name, fixed) for name in space):

@@ -13,8 +13,9 @@ from newsrank.studies import plots
 from newsrank.studies.cells import cells, notes
 
 _CSV = (
-    "label", "model", "protocol", "fields", "seeds", *(x for metric in METRICS for x in (metric, f"{metric}_sd")), "difference",
-    "low", "high", "p", "p_holm", "t_test_p", "t_test_p_holm", "published", "seconds", "pairs_per_second", "problem",
+    "label", "model", "protocol", "fields", "seeds", *(x for metric in METRICS for x in (metric, f"{metric}_sd")),
+    "difference", "low", "high", "p", "p_holm", "t_test_p", "t_test_p_holm", "published", "seconds",
+    "pairs_per_second", "problem",
 )  # fmt: skip
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {"±": r"$\pm$", "\n": " ", "[": "{[}", "*": "{*}"}
 _LATEX |= {

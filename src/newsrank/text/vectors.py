@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -85,7 +85,7 @@ def _muse(language: str) -> Path:
 
 def _lines(path: Path) -> Iterator[bytes]:
     with ExitStack() as stack:
-        file: IO[bytes] | gzip.GzipFile
+        file: Any
         if path.suffix == ".zip":
             archive = stack.enter_context(zipfile.ZipFile(path))
             if len(archive.namelist()) != 1:

@@ -1,25 +1,25 @@
 """Fits one of `live`'s rankers with LightGBM, under the softmax loss over each list."""
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numba import njit
 from scipy.optimize import minimize_scalar
 
-from newsrank.data.ragged import Array, Ragged
+from newsrank.data.ragged import Array, Ragged, for_kernel
 from newsrank.evaluation.metrics import per_impression
 from newsrank.models.live.model import LiveSettings, Ranker
 from newsrank.models.live.trees import DEPTH, Trees
 
 PATIENCE = 30  # trees with no gain on the held-out lists
 SMALL = 10_000  # lists: below this, the held-out ones are worth a second fit that includes them
+# One thread: on a busy machine LightGBM's threads wait for each other and run thirty times slower, and on macOS they
+# crash beside PyTorch's OpenMP runtime. Rankers are fitted side by side instead.
 PARAMETERS = {
     "num_leaves": 31, "max_depth": DEPTH, "min_data_in_leaf": 100, "feature_fraction": 0.3, "lambda_l2": 10,
     "extra_trees": True, "max_bin": 63, "use_missing": False, "feature_pre_filter": False, "metric": "None",
-    "deterministic": True, "force_col_wise": True, "verbosity": -1,
+    "deterministic": True, "force_col_wise": True, "verbosity": -1, "num_threads": 1,
 }  # fmt: skip
 
 
@@ -37,7 +37,7 @@ class Lists:
 
     def softmax(self, scores: Array) -> tuple[float, Array, Array]:
         """The mean loss, and its first and second derivatives."""
-        return _softmax(np.require(scores, np.float64, "CW"), self.labels.values, self.labels.offsets)
+        return _softmax(for_kernel(scores, np.float64), self.labels.values, self.labels.offsets)
 
 
 @njit(cache=True, nogil=True)
@@ -57,11 +57,6 @@ def _softmax(scores: Array, labels: Array, offsets: Array) -> tuple[float, Array
     return loss / max(len(offsets) - 1, 1), first, second
 
 
-def lightgbm_threads() -> int:
-    """On macOS, PyTorch and LightGBM each bring an OpenMP runtime, and crash once both start threads."""
-    return 1 if sys.platform == "darwin" else torch.get_num_threads()
-
-
 def _content_weight(lists: Lists) -> float:
     """Never zero, so that a ranker with no trees orders as the content model does."""
     scores = lists.table[:, 0]
@@ -73,9 +68,9 @@ def _content_weight(lists: Lists) -> float:
 def _grow(settings: LiveSettings, trees: int, train: Lists, held_out: Lists | None, starts: list[Array]) -> Any:
     import lightgbm  # slow to import
 
-    own = {"learning_rate": settings.shrinkage, "seed": settings.seed, "num_threads": lightgbm_threads()}
+    own: dict[str, Any] = {"learning_rate": settings.shrinkage, "seed": settings.seed}
     own["objective"] = lambda scores, _: train.softmax(scores)[1:]
-    data = lightgbm.Dataset(train.table, train.labels.values, init_score=starts[0])
+    data = lightgbm.Dataset(train.table, train.labels.values, init_score=starts[0], params=PARAMETERS)
     if held_out is None:
         return lightgbm.train(PARAMETERS | own, data, trees)
     check = data.create_valid(held_out.table, held_out.labels.values, init_score=starts[1])
@@ -90,7 +85,7 @@ def fit_ranker(
     """Trees are kept if they beat the content score by `margin` standard errors on the held-out lists."""
     early, late = usable & ~lists.late, usable & lists.late
     weight = _content_weight(lists.take(usable, slice(1))) if "history" in settings.signals else 0.0
-    ranker = Ranker(weight, Trees("", columns))
+    ranker = Ranker({0: weight}, Trees("", columns))
     if not (early.any() and late.sum() > 1 and len(columns) and settings.trees):
         return ranker, {"lists": int(usable.sum()), "trees": 0}
 
@@ -99,11 +94,11 @@ def fit_ranker(
 
     train, held_out = lists.take(early, columns), lists.take(late)
     booster = _grow(settings, settings.trees, train, lists.take(late, columns), [start(early), start(late)])
-    boosted = Ranker(weight, Trees(booster.model_to_string(), columns))
+    boosted = Ranker({0: weight}, Trees(booster.model_to_string(), columns))
     before, after = (per_impression(held_out.labels, x(held_out.table))[:, 0] for x in (ranker, boosted))
     if (after - before).mean() <= margin * (after - before).std() / len(after) ** 0.5:
         return ranker, {"lists": int(usable.sum()), "trees": 0, "auc": float(before.mean())}
     if settings.refit or usable.sum() < SMALL:
         booster = _grow(settings, len(boosted.trees), lists.take(usable, columns), None, [start(usable)])
-        boosted = Ranker(weight, Trees(booster.model_to_string(), columns))
+        boosted = Ranker({0: weight}, Trees(booster.model_to_string(), columns))
     return boosted, {"lists": int(usable.sum()), "trees": len(boosted.trees), "auc": float(after.mean())}

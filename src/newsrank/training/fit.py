@@ -57,7 +57,7 @@ def fit(data: Dataset, name: str, given: dict[str, Any], checkpoint_path: Path |
         model = chosen.build(settings, prepared).to(device).eval()
         report = _learn(model, prepared, data, split, checkpoint)
     prepared.finish()
-    details = {"model": name, "fields": model.fields, "data": data.fingerprint, "device": device.type}
+    details: dict[str, Any] = {"model": name, "fields": model.fields, "data": data.fingerprint, "device": device.type}
     details |= {"processes": team.size(), "seconds": time.perf_counter() - start}
     return Trained(name, model, prepared, details | report, np.unique(impression_hashes(data, split)))
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -14,8 +15,8 @@ from newsrank.data.ragged import Array, Ragged
 from newsrank.errors import UserError
 from newsrank.evaluation.scoring import replay_for, requests_of
 from newsrank.models.live import regimes
-from newsrank.models.live.features import columns
-from newsrank.models.live.model import Live
+from newsrank.models.live.features import INPUTS, columns
+from newsrank.models.live.model import Live, Ranker
 from newsrank.models.prepared import Prepared, articles_in, last_share
 from newsrank.models.scorer import Scorer
 from newsrank.progress import log, progress
@@ -29,6 +30,8 @@ from newsrank.training.samples import HELD_OUT_SHARE
 APPEAL_FOLDS, APPEAL_RIDGE = 5, 30.0
 POOL_NEGATIVES = 30  # kept of each shortlist
 READS_PER_BATCH = 256
+MAX_SIDE_BY_SIDE = 3  # rankers fitted at once; each holds a copy of its inputs
+_POPULARITY, POPULARITY_WEIGHT = INPUTS.index(("share of reads (6 h)", "reads")), 0.75
 MARGINS = {"all": 0, "reads": 0, "exposures": 1, "none": 2}  # the fewer signals, the surer a gain has to be
 Batch = tuple[Array, Requests, Ragged, Array | None]  # impressions, their requests, labels, and candidates to keep
 
@@ -98,7 +101,9 @@ def _sample(data: Dataset, split: Impressions, limit: int, seed: int) -> Impress
     """Impressions with a click and an unclicked article, and with about `limit` candidates at most."""
     rng = np.random.default_rng(seed)
     if split.sampled:
-        split = with_negatives(data, split.take(np.sort(rng.permutation(len(split))[: limit // 10])), seed)
+        split = with_negatives(
+            data, split.take(np.sort(rng.permutation(len(split))[: limit // 20])), seed, as_shown=True
+        )
     clicks = split.clicked.sums()
     rows = rng.permutation(np.flatnonzero((clicks > 0) & (clicks < split.candidates.lengths)))
     if not len(rows):
@@ -106,35 +111,52 @@ def _sample(data: Dataset, split: Impressions, limit: int, seed: int) -> Impress
     return split.take(np.sort(rows[: max(np.searchsorted(np.cumsum(split.candidates.lengths[rows]), limit), 1)]))
 
 
+def _jobs(
+    scorer: Scorer, data: Dataset, split: Impressions, shown: Impressions
+) -> Iterator[tuple[str, Lists, Array, Array]]:
+    """Each ranker's name, its lists, which of them it can use, and its columns."""
+    model, late = scorer.model, last_share(shown, HELD_OUT_SHARE)
+    assert isinstance(model, Live)
+    sources: list[tuple[str, tuple[str, ...], Iterator[Batch], Array]] = [
+        ("shown", ("all", "reads"), _shown(model, data, shown, "live"), late),
+        (
+            "shown",
+            ("exposures", "none"),
+            _shown(model, data, shown, "static"),
+            late,
+        ),  # with no clicks, no history grows
+        ("pool", ("all", "reads"), _shortlists(scorer, data, split), last_share(split, HELD_OUT_SHARE)),
+    ]
+    if split.sampled:  # the negatives were drawn by their reads, so only the reader's taste can be learnt from them
+        sources[:2] = [("shown", ("none",), _shown(model, data, shown, "live"), late)]
+    for kind, names, batches, held_out in sources:
+        made = _lists(scorer, batches, held_out)
+        for at, (regime, groups) in enumerate(regimes.REGIMES.items()):
+            if made is not None and regime in names and made[1][:, at].any():
+                groups = {"history"} if split.sampled and kind == "shown" else groups
+                yield f"{kind}-{regime}", made[0], made[1][:, at], columns(groups & set(model.settings.signals))
+
+
 def fit_rankers(model: Live, prepared: Prepared, data: Dataset, split: Impressions) -> dict[str, Any]:
     """`split` holds nothing that the content model has learnt from."""
     start, settings, scorer = time.perf_counter(), model.settings, Scorer(model, data.articles)
     shown = _sample(data, split, settings.max_candidates, settings.seed)
     scorer.require(articles_in(data, shown, settings.history, live=True))
-    late, saved, reports = last_share(shown, HELD_OUT_SHARE), prepared.values.setdefault("rankers", {}), {}
-    model.appeal = _appeal(scorer, shown.take(np.flatnonzero(~late)))
-    prepared.values["appeal"] = model.appeal.tolist()
-
-    def fit(kind: str, made: tuple[Lists, Array] | None, *names: str) -> None:
-        for at, (regime, groups) in enumerate(regimes.REGIMES.items()):
-            if made is not None and regime in names and made[1][:, at].any():
-                name, chosen = f"{kind}-{regime}", columns(groups & set(settings.signals))
-                ranker, reports[name] = fit_ranker(made[0], made[1][:, at], chosen, settings, MARGINS[regime])
-                log.info("Ranker %s: %d trees from %s lists", name, len(ranker.trees), f"{reports[name]['lists']:,}")
-                if len(ranker.trees) or regime == "none":
-                    model.rankers[name], prepared.values[f"{name}.txt"] = ranker, ranker.trees.text
-                    saved[name] = {"content": ranker.content_weight, "columns": chosen.tolist()}
-
-    fit("shown", _lists(scorer, _shown(model, data, shown, "live"), late), "all", "reads")
-    # Where no clicks arrive, histories don't grow either.
-    fit(
-        "shown",
-        _lists(scorer, _shown(model, data, shown, "live" if split.sampled else "static"), late),
-        "exposures",
-        "none",
-    )
-    fit("pool", _lists(scorer, _shortlists(scorer, data, split), last_share(split, HELD_OUT_SHARE)), "all", "reads")
-    clicks = int(shown.clicked.values.sum())
+    model.appeal = _appeal(scorer, shown.take(np.flatnonzero(~last_share(shown, HELD_OUT_SHARE))))
+    fits: dict[str, Future[tuple[Ranker, dict[str, Any]]]] = {}
+    with ThreadPoolExecutor(side_by_side := min(torch.get_num_threads(), MAX_SIDE_BY_SIDE)) as threads:
+        for name, lists, usable, chosen in _jobs(scorer, data, split, shown):
+            log.info("Fitting the ranker %s on %s lists", name, f"{usable.sum():,}")
+            fits[name] = threads.submit(fit_ranker, lists, usable, chosen, settings, MARGINS[name.partition("-")[2]])
+            if len(running := [fit for fit in fits.values() if not fit.done()]) >= side_by_side:
+                wait(running, return_when=FIRST_COMPLETED)
+    rankers = {name: fit.result()[0] for name, fit in fits.items()}
+    model.rankers = {name: ranker for name, ranker in rankers.items() if len(ranker.trees) or name == "shown-none"}
+    if split.sampled and "reads" in settings.signals:
+        taste = rankers["shown-none"]
+        model.rankers["shown-reads"] = replace(taste, linear=taste.linear | {_POPULARITY: POPULARITY_WEIGHT})
+    model.store(prepared)
+    clicks, reports = int(shown.clicked.values.sum()), {name: fit.result()[1] for name, fit in fits.items()}
     return {
         "epochs": 1,
         "samples": clicks,

@@ -53,7 +53,7 @@ class Samples:
             np.random.default_rng([self.seed, 1, step]),
         )
         some = self.split.take(self.impression[chosen])
-        unclicked = some.candidates.where(some.labels == 0)
+        unclicked = some.candidates.where(some.clicked.values == 0)
         shuffled = unclicked.values[np.argsort(unclicked.rows + rng.random(len(unclicked.values)))]
         available = unclicked.lengths[:, None]
         with_replacement = rng.integers(available, size=(len(chosen), self.negatives))

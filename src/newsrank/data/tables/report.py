@@ -53,5 +53,6 @@ class Report:
             example = (self.dropped | self.noted)[worst]["examples"][0]
             raise UserError(
                 f"{sum(reasons.values()):,} of {total:,} rows of {table} can't be used. The commonest cause: {worst} "
-                f"({reasons[worst]:,} rows, such as {example}). Check the file, or name other columns with --column ROLE=NAME."
+                f"({reasons[worst]:,} rows, such as {example}). "
+                "Check the file, or name other columns with --column ROLE=NAME."
             )

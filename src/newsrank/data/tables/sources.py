@@ -21,7 +21,7 @@ from newsrank.errors import UserError
 
 MAX_VALUE = 100_000  # characters, in a column that is used
 MAX_NESTING, MAX_KEYS = 4, 500  # how far into JSON objects columns are looked for
-EXACT_FLOATS = {pl.Float32: 2**24, pl.Float64: 2**53}
+EXACT_FLOATS: dict[Any, int] = {pl.Float32: 2**24, pl.Float64: 2**53}
 
 
 @dataclass
@@ -203,7 +203,7 @@ def _as_text(values: pl.Series, role: str, label: object) -> pl.Series:
         if (
             role in ("id", "user", "article", "request")
             and (values.abs() > EXACT_FLOATS[values.dtype.base_type()]).any()
-        ):  # type: ignore[index]
+        ):
             raise UserError(f"{label}: the ids in {values.name!r} were rounded to floating point. Load them as text.")
         values = values.cast(pl.Int64) if (values == values.round()).all() else values
     return values.cast(pl.String)

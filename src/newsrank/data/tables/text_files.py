@@ -54,7 +54,7 @@ def delimited(path: Path, label: object, quoted: bool, fit: Callable[[list[str]]
         (next(csv.reader([line], delimiter=x, skipinitialspace=True)), at, x) for at, line in top for x in SEPARATORS
     ]
     header, start, separator = max(options, key=lambda option: (fit(option[0]), -option[1], len(option[0])))
-    lines = (batch.filter(pl.col("line") >= start) for batch in read_lines(path, label))
+    lines: Iterator[pl.DataFrame] = (batch.filter(pl.col("line") >= start) for batch in read_lines(path, label))
     if quoted and not (separator == "\t" and _is_regular(path, label, start, len(header))):
         lines, separator, quoted = _records(path, label, start, separator), _JOINT, False
     cells, cell = pl.col("text").str.split(separator), pl.element()

@@ -21,8 +21,10 @@ _ZONES = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, 
 _ZONES |= {"est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}  # CST, BST and IST mean several
 _SPELLING = (
     r"^(?:\p{L}{2,}\.?,? )??"  # a weekday
-    r"(?P<a>\d{1,4}|\p{L}{3,})(?:st|nd|rd|th)?[-/.,年 ]+(?P<b>\d{1,2}|\p{L}{3,})(?:st|nd|rd|th)?[-/.,月 ]+(?P<c>\d{1,4})[.日]?"
-    r"(?:(?:t|,? +(?:at |kl\.? |um )?)(?P<hour>\d{1,2})[:.h](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<part>\d+))?)?"
+    r"(?P<a>\d{1,4}|\p{L}{3,})(?:st|nd|rd|th)?[-/.,年 ]+"
+    r"(?P<b>\d{1,2}|\p{L}{3,})(?:st|nd|rd|th)?[-/.,月 ]+(?P<c>\d{1,4})[.日]?"
+    r"(?:(?:t|,? +(?:at |kl\.? |um )?)(?P<hour>\d{1,2})[:.h](?P<minute>\d\d)"
+    r"(?:[:.](?P<second>\d\d)(?:[.,](?P<part>\d+))?)?"
     r" ?(?P<half>[ap]\.?m\.?)?)?"
     r" ?(?P<zone>[a-z]{1,4})? ?(?:(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?(?: ?[(\[].*[)\]])?$"
 )
@@ -92,7 +94,7 @@ def _spelt(text: pl.Series) -> pl.DataFrame:
             (number * (SECOND // scale)).round().cast(pl.Int64, strict=False)
         )  # type: ignore[assignment]
     counted = counted.when(number.is_between(4e17, 5e18)).then(_number("text") // 1000)  # type: ignore[assignment]
-    counted = pl.when(~pl.col("text").str.contains("e")).then(counted)  # type: ignore[assignment]  # 1.68E+12 has lost its digits
+    counted = pl.when(~pl.col("text").str.contains("e")).then(counted)  # 1.68E+12 has lost its digits
     dmy, mdy, ymd = moment("c", "b", "a"), moment("c", "a", "b"), moment("a", "b", "c")
     sure = pl.when(pl.col("a").str.contains(r"^\d{4}")).then(ymd).when(_number("a").is_null()).then(mdy)
     sure = sure.when(_number("b").is_null()).then(dmy).otherwise(counted)  # type: ignore[assignment]

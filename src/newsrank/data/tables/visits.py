@@ -12,7 +12,7 @@ _PAIR = pl.col("user").cast(pl.Int64) * 2**31 + pl.col("article")
 
 
 def typed(rows: pl.DataFrame, has_flag: bool, report: Report) -> pl.DataFrame:
-    """Each event once and with its `kind`, in time order. A row with a clicked flag is an impression, and perhaps a click."""
+    """Each event once, with its `kind`, in time order. A flagged row is an impression, and perhaps a click."""
     rows = rows.with_columns(pl.col("kind").fill_null(SHOWN if has_flag else CLICK)).sort("time", maintain_order=True)
     same = pl.struct("time", "user", "article", "kind", "flag", "request", "event").hash()
     repeated = ~same.is_first_distinct() & (_KNOWN | pl.col("request").is_not_null() | pl.col("event").is_not_null())

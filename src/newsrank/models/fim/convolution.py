@@ -57,7 +57,7 @@ class ConvolvePool(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         values, weight, base, background, out = ctx.saved_tensors
         threads, taps = kernel_threads(), weight.shape[-1]
         padded = F.pad(weight, (0, -taps % LANES))
@@ -197,7 +197,7 @@ def _backward_images(
                         cell = (i0 * cells + j0) * layer.filters + f
                         at, empty_at = np.uint64(outs.starts[s] + cell), np.uint64(k0 * cells**2 * layer.filters + cell)
                         change = grad[at] * min(out[at] + background[empty_at] + np.float32(1), np.float32(1))  # ELU
-                        won = np.int64(winners[at])
+                        won: Any = np.int64(winners[at])
                         k, i, j = k0 * POOL + (won >> 4), i0 * POOL + (won >> 2 & 3), j0 * POOL + (won & 3)
                         d_background[empty_at] -= grad[at]
                         d_base[np.uint64(((k * size + i) * size + j) * step + f)] += change

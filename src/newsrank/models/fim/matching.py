@@ -11,7 +11,7 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
-from newsrank.data.ragged import Array, Ragged, offsets_of
+from newsrank.data.ragged import Array, Ragged, for_kernel, offsets_of
 from newsrank.ops.hardware import kernel_threads
 from newsrank.ops.simd import BLOCK, LANES, block_of, load, multiply_block, store, zero_block
 
@@ -41,7 +41,7 @@ def tile(tokens: Array, histories: Ragged, candidates: Ragged, widths: list[int]
     columns = -(-columns // LANES) * LANES
     starts, order = offsets_of(rows * columns * len(widths)), np.argsort(-rows * columns)
     arrays = tokens, read.values, read.offsets, shown.values, shown.offsets, rows, columns, starts, order
-    return Tiles(*(np.require(array, np.int64, "CW") for array in (*arrays, offsets_of(widths))))
+    return Tiles(*(for_kernel(array, np.int64) for array in (*arrays, offsets_of(widths))))
 
 
 class Match(torch.autograd.Function):
@@ -54,7 +54,7 @@ class Match(torch.autograd.Function):
         return matrices
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         (states,) = ctx.saved_tensors
         d_states = torch.zeros_like(states)
         _backward(states.detach().numpy().ravel(), ctx.tiles, grad.numpy(), d_states.numpy().ravel(), kernel_threads())

@@ -6,17 +6,17 @@ import numpy as np
 from numba import njit
 
 from newsrank.data.dataset import Requests
-from newsrank.data.ragged import Array
+from newsrank.data.ragged import Array, for_kernel
 from newsrank.signals.kernels import CLICKS, EXPOSURES, LISTS, OWN, READS
 from newsrank.signals.state import HALF_LIVES
 
-Group = Literal["history", "text", "reads", "exposures", "click_rate", "age", "reader"]
+Group = Literal["history", "text", "reads", "exposures", "click_rate", "age", "seen", "visits"]
 GROUPS: tuple[Group, ...] = get_args(Group)
 LATEST = 20  # clicks that are matched one by one
 RECENCY = 0.8  # the weight of a click against the next one
 SHARE_PRIOR, RATE_PRIOR = 10.0, 2.0  # events: so that the first few don't make a hit
 
-_SPANS = ("10 min", "1 h", "6 h", "2 days")
+_SPANS = ("3 min", "12 min", "1 h", "6 h", "2 days")
 _CONTENT = (
     *("content score", "match with the history", "match with recent clicks", "match with the last click"),
     *("best match with one click", "third best match", "category's share of the history"),
@@ -33,21 +33,25 @@ PER_CANDIDATE: tuple[tuple[str, Group], ...] = (
     ("shown in short lists", "exposures"),
     *((f"clicks over expected ({span})", "click_rate") for span in _SPANS),
     ("age", "age"),
-    ("times shown to the reader", "reader"),
-    ("times shown in this visit", "reader"),
-    ("hours since shown to the reader", "reader"),
-    ("published since the last visit", "reader"),
+    ("times shown to the reader", "seen"),
+    ("times shown in this visit", "seen"),
+    ("hours since shown to the reader", "seen"),
+    ("published since the last visit", "visits"),
+    ("the reader's reads since it appeared", "visits"),
+    ("age against the last article read", "visits"),
 )
 PER_REQUEST: tuple[tuple[str, Group], ...] = (
     ("length of the history", "history"),
     ("length of the list", "text"),
-    ("hours since the reader's last event", "reader"),
-    ("hours since the reader's last visit", "reader"),
+    ("hours since the reader's last event", "visits"),
+    ("hours since the reader's last visit", "visits"),
 )
 # A candidate's inputs come three times: as they are, less the list's mean, and less the list's best.
 INPUTS = (*PER_CANDIDATE * 3, *PER_REQUEST)
 _OWN_INPUTS, _MATCHES, _LIVES, _AGE = len(PER_CANDIDATE), len(_CONTENT) + 1, len(HALF_LIVES), 8 * len(HALF_LIVES)
-_SHOWN, _IN_VISIT, _SINCE_SHOWN, _, _SINCE_EVENT, _SINCE_VISIT = range(_AGE + 1, _AGE + 1 + len(OWN))
+_SHOWN, _IN_VISIT, _SINCE_SHOWN, _, _SINCE_EVENT, _SINCE_VISIT, _READS_SINCE, _LAST_AGE = range(
+    _AGE + 1, _AGE + 1 + len(OWN)
+)
 
 
 def columns(groups: set[Group]) -> Array:
@@ -58,13 +62,13 @@ def inputs(requests: Requests, scores: Array, vectors: Array, kinds: Array, appe
     """[candidates, INPUTS]. Per article, `kinds` holds hashes of its category, subcategory and id."""
     out = np.empty((len(scores), len(INPUTS)), np.float32)
     lists = (x for ragged in (requests.histories, requests.candidates) for x in (ragged.values, ragged.offsets))
-    arrays = tuple(np.require(x, np.int64, "CW") for x in lists)
-    _fill(*arrays, scores, vectors, kinds, appeal, np.require(requests.signals, np.float32, "CW"), out)
+    arrays = tuple(for_kernel(x, np.int64) for x in lists)
+    _fill(*arrays, scores, vectors, kinds, appeal, for_kernel(requests.signals, np.float32), out)
     return out
 
 
 @njit(cache=True, fastmath=True)
-def _dot(a: Array, b: Array) -> float:
+def _dot(a: Array, b: Array) -> np.float32:
     total = np.float32(0)
     for d in range(len(a)):
         total += a[d] * b[d]
@@ -127,6 +131,7 @@ def _count(seen: Array, row: Array) -> None:
         np.log(seen[_SINCE_SHOWN] + 0.01),
         np.log((seen[_SINCE_VISIT] + 0.1) / (seen[_AGE] + 0.1)),
     )
+    row[at + 5], row[at + 6] = np.log1p(seen[_READS_SINCE]), np.log((seen[_LAST_AGE] + 0.1) / (seen[_AGE] + 0.1))
 
 
 @njit(cache=True, nogil=True)

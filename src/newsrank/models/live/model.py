@@ -73,11 +73,11 @@ class LiveSettings(SignalSettings):
 
 @dataclass(frozen=True)
 class Ranker:
-    content_weight: float
+    linear: dict[int, float]  # weights by column; the first is the content score's
     trees: Trees
 
     def __call__(self, table: Array) -> Array:
-        return self.trees(table) + np.float32(self.content_weight) * table[:, 0]
+        return sum((np.float32(weight) * table[:, column] for column, weight in self.linear.items()), self.trees(table))
 
 
 class Live(Model):
@@ -97,8 +97,17 @@ class Live(Model):
         self.rankers: dict[str, Ranker] = {}
         for name, saved in prepared.values.get("rankers", {}).items():
             self.rankers[name] = Ranker(
-                saved["content"], Trees(prepared.values[f"{name}.txt"], np.array(saved["columns"]))
+                dict(saved["linear"]), Trees(prepared.values[f"{name}.txt"], np.array(saved["columns"]))
             )
+
+    def store(self, prepared: Prepared) -> None:
+        """Puts what was fitted where the constructor will find it."""
+        saved = {
+            name: {"linear": list(x.linear.items()), "columns": x.trees.columns.tolist()}
+            for name, x in self.rankers.items()
+        }
+        prepared.values |= {f"{name}.txt": ranker.trees.text for name, ranker in self.rankers.items()}
+        prepared.values |= {"rankers": saved, "appeal": self.appeal.tolist()}
 
     @property
     def fields(self) -> list[str]:

@@ -1,10 +1,10 @@
-"""Which events are arriving. There is a ranker for each case, so that none has to rely on a counter that has gone stale."""
+"""Which events are arriving. Each case has its ranker, so that none relies on a counter that has gone stale."""
 
 import numpy as np
 from numba import njit
 
 from newsrank.data.dataset import Requests
-from newsrank.data.ragged import Array
+from newsrank.data.ragged import Array, for_kernel
 from newsrank.models.live.features import GROUPS, Group
 from newsrank.signals.kernels import CLICKS, LISTS, READS
 from newsrank.signals.state import HALF_LIVES
@@ -12,14 +12,14 @@ from newsrank.signals.state import HALF_LIVES
 # The best first, with the inputs that each can trust.
 REGIMES: dict[str, set[Group]] = {
     "all": set(GROUPS),
-    "reads": {"history", "text", "reads", "age"},
-    "exposures": {"history", "text", "exposures", "age", "reader"},
+    "reads": {"history", "text", "reads", "age", "visits"},
+    "exposures": {"history", "text", "exposures", "age", "seen", "visits"},
     "none": {"history", "text"},
 }
 MIN_EVENTS = 5  # at a half-life of six hours
 QUIETEST = 0.02  # the last hour's rate against the last days', below which a feed has stalled; nights stay above it
 MIN_CLICK_RATE = 0.3  # the last hour's against the last days'
-_HOUR, _HOURS, _DAYS, _LIVES = 1, 2, 3, len(HALF_LIVES)
+_HOUR, _HOURS, _DAYS, _LIVES = 2, 3, 4, len(HALF_LIVES)
 
 
 def possible(requests: Requests, prefer_exposures: bool = False) -> Array:
@@ -28,8 +28,8 @@ def possible(requests: Requests, prefer_exposures: bool = False) -> Array:
     With `prefer_exposures`, reads that have fallen far behind the exposures count as stale.
     """
     return _possible(
-        np.require(requests.signals, np.float32, "CW"),
-        np.require(requests.candidates.offsets, np.int64, "CW"),
+        for_kernel(requests.signals, np.float32),
+        for_kernel(requests.candidates.offsets, np.int64),
         prefer_exposures,
     )
 

@@ -26,7 +26,8 @@ Signed = Annotated[Editor, Depends(session.signed_in)]
 Text = Annotated[User, Query()]
 B = TypeVar("B", bound=BaseModel)
 _HEADERS = {
-    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; frame-ancestors 'none'",
+    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "form-action 'self'; frame-ancestors 'none'",
     "cache-control": "no-store",
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
@@ -130,7 +131,7 @@ async def add_rule(request: Request, editor: Signed) -> Response:
         expires = datetime.now(UTC) + timedelta(hours=float(str(form.pop("lasts")))) if "lasts" in form else None
     except (ValueError, OverflowError):
         raise UserError("A rule's length must be a number of hours.") from None
-    await admin.add_rule(request, _parsed(Rule, form | {"author": editor.name, "expires": expires}))  # type: ignore[dict-item]
+    await admin.add_rule(request, _parsed(Rule, form | {"author": editor.name, "expires": expires}))
     return _go("/rules")
 
 
@@ -149,7 +150,12 @@ async def preview(request: Request, editor: Signed, user: Text = "", market: Tex
     answer = desk.answer(ask, record=False)
     why = reasons.why_not(desk, ask, article.strip(), answer["items"]) if article else None
     read = [desk.catalog.title(row) for row in desk.visit(ask)[0].history[:-6:-1]]
-    values = {"user": user, "market": market, "article": article, "markets": sorted(filter(None, desk.catalog.markets))}
+    values: dict[str, Any] = {
+        "user": user,
+        "market": market,
+        "article": article,
+        "markets": sorted(filter(None, desk.catalog.markets)),
+    }
     return _page(
         "preview", editor, **values, answer=answer, items=reasons.described(desk, answer["items"]), why=why, read=read
     )

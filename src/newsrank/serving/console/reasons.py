@@ -83,7 +83,7 @@ def why_not(desk: Desk, ask: Recommend, id: str, listed: list[dict[str, Any]]) -
     elif row in shelf.rules.pins:
         verdict = f"It is pinned to place {shelf.rules.pins[row] + 1}, on a later page."
     elif row not in offered:
-        verdict = "It missed the shortlist: it is not among the most read, the newest, or the most like this reader's history."
+        verdict = "It missed the shortlist: it is not among the most read, the newest or the best matches."
     else:
         verdict = (
             page.refusal(row)
