@@ -12,6 +12,7 @@ from newsrank.data.dataset import DAY, Events
 from newsrank.evaluation.metrics import per_impression
 from newsrank.evaluation.scoring import requests_of
 from newsrank.models.live.features import GROUPS
+from newsrank.training.fit import training_split
 
 
 def aucs(model, data, labelled):
@@ -49,28 +50,25 @@ def accuracy(name):
     row(name, "content model", float(np.nanmean(content)))
     for label, changed in regimes(data):
         row(name, label, float(np.nanmean(aucs(model, changed, data))))
-    dev = data.splits["dev"]
-    row(
-        name,
-        "replayed candidates a second",
-        len(dev.candidates.values) / seconds(lambda: list(requests_of(model.model, data, dev, dev.by_time, "live"))),
-    )
+
+
+def replay(name):
+    data = newsrank.load(DATA / name)
+    model, every = newsrank.train(data, "recent").model, training_split(data, refit=True)
+    time = seconds(lambda: list(requests_of(model, data, every, every.by_time, "live")), 2)
+    row(name, "replayed candidates a second", len(every.candidates.values) / time)
 
 
 def ablation(name):
     data = newsrank.load(DATA / name)
     for group in None, *GROUPS:
-        model = newsrank.train(
-            data, signals=[x for x in GROUPS if x != group], max_candidates=160_000, trees=150, shrinkage=0.12
-        )
+        model = newsrank.train(data, signals=[x for x in GROUPS if x != group], max_candidates=130_000, trees=150)
         row(name, f"without {group}", model.evaluate(data)["auc"])
 
 
 def publisher():
-    data, ebnerd = (
-        newsrank.load_tables(*(DATA / "publisher" / x for x in ("articles.csv", "clicks.csv"))),
-        newsrank.load(DATA / "ebnerd"),
-    )
+    data = newsrank.load_tables(*(DATA / "publisher" / x for x in ("articles.csv", "clicks.csv")))
+    ebnerd = newsrank.load(DATA / "ebnerd")
     runs = {f"trending {hours} h": ("trending", {"half_life": hours}) for hours in (0.05, 0.1, 0.2, 0.5, 6)}
     for label, (name, settings) in (
         runs | {"live": ("live", {}), "live without history": ("live", {"signals": GROUPS[1:]})}
@@ -81,6 +79,6 @@ def publisher():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["accuracy", "ablation", "publisher"]:
+    for part in sys.argv[1:] or ["accuracy", "replay", "ablation", "publisher"]:
         for arguments in [[]] if part == "publisher" else [["ebnerd"], ["mind"]]:
-            {"accuracy": accuracy, "ablation": ablation, "publisher": publisher}[part](*arguments)
+            {"accuracy": accuracy, "replay": replay, "ablation": ablation, "publisher": publisher}[part](*arguments)

@@ -12,22 +12,22 @@ SHARED = Path(os.environ.get("NEWSRANK_SHARED", Path(__file__).parents[2] / "sha
 DATA = SHARED / "data"
 
 
+# A child's peak memory starts from its parent's, so a small process stands between.
+_LAUNCH = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+
 def command(*arguments, cold=False):
     """A command's JSON, with its `wall` seconds and its peak `gb`. If `cold`, it finds no cached encodings."""
-    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile() as errors:
+    with tempfile.TemporaryDirectory() as cache:
         start, environment = time.perf_counter(), os.environ | ({"NEWSRANK_CACHE": cache} if cold else {})
-        line = [sys.executable, "-m", "newsrank", *map(str, arguments), "--json"]
-        with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=errors, env=environment) as process:
-            out = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            errors.seek(0)
-            sys.exit(errors.read().decode())
-    result = json.loads(out)
-    return (result if isinstance(result, dict) else {}) | {
-        "wall": time.perf_counter() - start,
-        "gb": usage.ru_maxrss / 2**20,
-    }
+        line = [sys.executable, "-c", _LAUNCH, sys.executable, "-m", "newsrank", *map(str, arguments), "--json"]
+        done = subprocess.run(line, capture_output=True, text=True, env=environment)
+    if done.returncode:
+        sys.exit(done.stderr)
+    result, peak = map(json.loads, done.stdout.splitlines())
+    return (result if isinstance(result, dict) else {}) | {"wall": time.perf_counter() - start, "gb": peak / 2**20}
 
 
 def sets(**settings):

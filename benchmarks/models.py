@@ -1,41 +1,69 @@
-"""Every model on the real logs.
+"""Every model on the real logs, in short runs that fit two cores. It needs Linux.
 
-python benchmarks/models.py mind|ebnerd [MODEL[+plm|+tuned]...]
+python benchmarks/models.py mind|ebnerd [MODEL[+frozen|+tuned]...]
 """
 
+import ctypes
+import gc
+import re
 import sys
 import tempfile
+from pathlib import Path
 
-from measure import DATA, command, row, sets, yardstick
+from measure import DATA, row, yardstick
 
+import newsrank
+from newsrank.cache import BlobCache
 from newsrank.models.registry import entries
+from newsrank.text.language_model import shared_states
 
-EPOCHS = {"mind": 4, "ebnerd": 1}  # at most, so that the table fits two cores
-WITH_PLM = ["ebnr+plm", "naml+plm", "npa+plm", "lstur+plm", "fim+plm", "nrms+tuned"]
+EPOCHS = {"mind": 3, "ebnerd": 1}
+WITH_PLM = [f"{name}+frozen" for name in ("nrms", "ebnr", "naml", "npa", "lstur", "fim")]
 
 
-def main(dataset, *names):
-    usual = yardstick("nrms-train")["nrms-train"]
+def settings_of(name, plm, dataset):
+    if "epochs" not in entries()[name].settings.model_fields:
+        return {}
+    settings = {"epochs": 1 if plm else EPOCHS[dataset], "precision": "fp32"}
+    settings |= {"max_steps": 80, "history": 20} if name.startswith("fim") else {}
+    return (
+        settings
+        | {
+            "": {},
+            "frozen": {"plm": "auto", "tune_layers": 0, "max_steps": 80},
+            "tuned": {"plm": "auto", "max_steps": 150},
+        }[plm]
+    )
+
+
+def peak_gb():
+    """Since the last call."""
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**20
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return peak
+
+
+def measure(data, name, settings, usual):
+    model = newsrank.train(data, name, **settings)
+    result, rate = model.evaluate(data), model.report["samples_per_second"]
+    return (
+        *(result[key] for key in ("auc", "mrr", "ndcg@5", "ndcg@10")),
+        rate or "",
+        rate / usual or "",
+        result["pairs_per_second"],
+    )
+
+
+def main(dataset, *labels):
+    data, usual = newsrank.load(DATA / dataset), yardstick("nrms-train")["nrms-train"]
     row("Model", "AUC", "MRR", "nDCG@5", "nDCG@10", "Samples/s", f"x the yardstick's NRMS ({usual})", "Pairs/s", "GB")
-    for label in names or [*entries(), *WITH_PLM]:
-        name, _, plm = label.partition("+")
-        known, settings = entries()[name].settings.model_fields, {}
-        if "epochs" in known:
-            settings = {"epochs": 1 if plm or name.startswith("fim") else EPOCHS[dataset], "precision": "fp32"}
-        settings |= {"plm": "auto"} | ({"tune_layers": 0} if plm == "plm" else {}) if plm else {}
-        settings |= {"max_steps": 100} if name.startswith("fim") else {}
-        with tempfile.TemporaryDirectory() as folder:
-            trained = command("train", DATA / dataset, "--model", name, *sets(**settings), "-o", f"{folder}/model")
-            scored = command("evaluate", f"{folder}/model", DATA / dataset)
-        rate, metrics = trained["samples_per_second"], (scored[key] for key in ("auc", "mrr", "ndcg@5", "ndcg@10"))
-        row(
-            label,
-            *metrics,
-            rate or "",
-            rate / usual or "",
-            scored["pairs_per_second"],
-            max(trained["gb"], scored["gb"]),
-        )
+    with tempfile.TemporaryDirectory() as scratch:
+        shared_states.set(BlobCache(Path(scratch, "states")))  # the first frozen row pays for the others' encoding
+        for label in labels or [*entries(), *WITH_PLM, *["nrms+tuned"] * (dataset == "ebnerd")]:
+            name, _, plm = label.partition("+")
+            row(label, *measure(data, name, settings_of(name, plm, dataset), usual), peak_gb())
 
 
 if __name__ == "__main__":

@@ -24,10 +24,8 @@ def _inputs(model, words, features, requests, newest_first=False):
         (requests.candidates, requests.candidates.lengths.max()),
     ):
         ids = _padded(model, tokens, lists, slots, newest_first and lists is requests.histories)
-        learnt, fixed = (
-            F.embedding(ids.clamp(0, len(trained) - 1), trained),
-            words.pretrained[(ids - len(trained)).clamp(0)],
-        )
+        learnt = F.embedding(ids.clamp(0, len(trained) - 1), trained)
+        fixed = words.pretrained[(ids - len(trained)).clamp(0)]
         yield torch.where((ids < len(trained))[..., None], learnt, fixed) * (ids >= 0)[..., None], ids >= 0
 
 

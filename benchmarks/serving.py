@@ -25,7 +25,7 @@ from newsrank.data.dataset import DAY, HOUR, now, to_datetime
 from newsrank.data.simulator.world import World
 
 READERS, READS, KEY = 100_000, 5, "benchmark"
-RATE, EVENTS_A_SECOND, SECONDS = 300, 200, 15
+RATE, EVENTS_A_SECOND, SECONDS = 300, 200, 10
 _numbers = itertools.count()
 
 

@@ -86,11 +86,10 @@ def serve(tmp_path, monkeypatch):
     started = []
 
     def start(*models, process=False, **options):
-        port, options = (
-            free_port(),
-            {"store": str(tmp_path / "store.db")}
-            | {k: str(x) if isinstance(x, Path) else x for k, x in options.items()},
-        )
+        port = free_port()
+        options = {"store": str(tmp_path / "store.db")} | {
+            k: str(x) if isinstance(x, Path) else x for k, x in options.items()
+        }
         server = Server(port)
         if process:
             flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
@@ -100,10 +99,8 @@ def serve(tmp_path, monkeypatch):
             alive = lambda: server.process.poll() is None  # noqa: E731
         else:
             app = create_app(Options(models=list(map(str, models)), port=port, **options))
-            server.desk, running = (
-                app.state.desk,
-                uvicorn.Server(uvicorn.Config(app, port=port, log_config=None, access_log=False)),
-            )
+            server.desk = app.state.desk
+            running = uvicorn.Server(uvicorn.Config(app, port=port, log_config=None, access_log=False))
             thread = threading.Thread(target=running.run)
             thread.start()
             server.stop, alive = lambda: (setattr(running, "should_exit", True), thread.join()), thread.is_alive

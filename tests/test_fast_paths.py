@@ -87,20 +87,16 @@ def test_the_attention_that_gpus_run_equals_the_kernel():
 def test_the_packed_gru_equals_pytorchs():
     ours, theirs, x = Gru(6, 5), torch.nn.GRU(6, 5), torch.randn(7, 6, requires_grad=True)
     for mine, name in (ours.from_input, "ih"), (ours.from_state, "hh"):
-        getattr(theirs, f"weight_{name}_l0").data, getattr(theirs, f"bias_{name}_l0").data = (
-            mine.weight.data,
-            mine.bias.data,
-        )
+        getattr(theirs, f"weight_{name}_l0").data = mine.weight.data
+        getattr(theirs, f"bias_{name}_l0").data = mine.bias.data
     expected = torch.cat([theirs(x[:2])[1], torch.zeros(1, 5), theirs(x[2:])[1]])
     assert_same(ours(Packed(x, np.array([0, 2, 2, 7]))), expected, [x])
 
 
 def test_a_language_model_in_two_parts_equals_the_whole():
     ours = newsrank.train(planted_log(), "nrms", plm=TINY, tune_layers=1, epochs=0).model.news.input.model
-    whole, tokens = (
-        AutoModel.from_pretrained(TINY),
-        ours.tokens(["goal", "", " ".join(WORDS), "rain today"], 30, special=True),
-    )
+    whole = AutoModel.from_pretrained(TINY)
+    tokens = ours.tokens(["goal", "", " ".join(WORDS), "rain today"], 30, special=True)
     fast = ours(tokens, ours.frozen_states(tokens)).values
     slow = torch.cat([whole(torch.tensor(tokens[row]).long()[None]).last_hidden_state[0] for row in range(4)])
     torch.testing.assert_close(fast, slow, atol=1e-4, rtol=1e-4)

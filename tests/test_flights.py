@@ -46,12 +46,10 @@ def test_a_readers_arm_is_the_same_everywhere_until_the_shares_change(serve, mod
 
 
 def test_a_whole_flight_through_http_and_the_command(run, serve, models, store):
-    server, rng, events, truth = (
-        serve(models("popular"), store=store),
-        np.random.default_rng(0),
-        [],
-        {"external": [], "recent": []},
-    )
+    server = serve(models("popular"), store=store)
+    rng = np.random.default_rng(0)
+    events = []
+    truth = {"external": [], "recent": []}
     server.publish(*map(str, range(5)))
     url = "--url", server.base_url
     run("flight", "start", "box", "external:60", "recent:40", *url)

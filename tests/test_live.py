@@ -46,11 +46,9 @@ def test_it_beats_its_content_model_and_trending(live, models, simulated):
 @settings(max_examples=8)
 @given(st.integers(0, 399), st.integers(0, 2**30))
 def test_nothing_at_or_after_an_impressions_time_changes_its_scores(live, simulated, row, seed):
-    rng, time, own = (
-        np.random.default_rng(seed),
-        simulated.splits["dev"].time[row],
-        simulated.splits["dev"].candidates[row],
-    )
+    rng = np.random.default_rng(seed)
+    time = simulated.splits["dev"].time[row]
+    own = simulated.splits["dev"].candidates[row]
 
     def other_future(name, log):
         future = np.repeat(log.time >= time, log.candidates.lengths)

@@ -119,10 +119,8 @@ def test_no_mix_of_rules_filters_and_paging_shows_a_blocked_article_or_the_same_
                         if rule["kind"] == "block" and rule.get("article", rule.get("section")) in (id, SECTIONS[id])
                     }
                 page, waiting = server.recommend(**ask, cursor=cursor), waiting[4:]
-                ids, ranked = (
-                    [item["id"] for item in page["items"]],
-                    server.ids(user=ask["user"], candidates=IDS + IDS[:3]),
-                )
+                ids = [item["id"] for item in page["items"]]
+                ranked = server.ids(user=ask["user"], candidates=IDS + IDS[:3])
                 assert not blocked & {*ids, *ranked} and len(set(ranked)) == len(ranked) and len(ids) <= ask["k"]
                 assert not set(ids) & {*ask.get("exclude", ()), *ask.get("history", ())}
                 assert {SECTIONS[id] for id in ids} <= set(ask.get("categories") or SECTIONS.values())

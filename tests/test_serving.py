@@ -135,11 +135,9 @@ def test_answers_are_recorded_but_are_not_exposures_and_an_unpersonalised_one_na
 def test_a_replay_over_http_gives_the_scores_of_evaluate_and_of_the_library(
     serve, models, simulated, simulated_folder, name
 ):
-    server, model, dev = (
-        serve(models(name), dataset=simulated_folder),
-        newsrank.load_model(models(name)),
-        simulated.splits["dev"],
-    )
+    server = serve(models(name), dataset=simulated_folder)
+    model = newsrank.load_model(models(name))
+    dev = simulated.splits["dev"]
     expected, ids = dev.candidates.with_values(model.predict(simulated)["score"].to_numpy()), simulated.articles["id"]
     histories = dev.histories(model.model.protocol, 999)
     for row in dev.by_time[::20]:
@@ -262,7 +260,7 @@ def test_by_default_it_makes_private_keys_logs_no_secret_and_shuts_down_cleanly(
         logs = "".join(process.communicate())
     assert {(tmp_path / name).stat().st_mode & 0o777 for name in ("newsrank.keys", "newsrank.db")} == {0o600}
     assert not [secret for secret in ("reader-1", *keys.values()) if secret in logs + metrics]
-    assert any("127.0.0.1" in json.loads(line)["message"] for line in logs.splitlines()[1:])
+    assert any("127.0.0.1" in json.loads(line)["message"] for line in logs.splitlines())
     assert query(f"sqlite:///{tmp_path}/newsrank.db", "SELECT reader FROM answers") == [("reader-18",)]
 
 

@@ -194,6 +194,18 @@ def test_an_outage_gives_503_on_writes_answers_on_reads_and_ends_by_itself(serve
     eventually(lambda: query(url, "SELECT count(*) FROM answers") == [(2,)])
 
 
+def test_a_database_that_hangs_holds_up_no_answer(serve, models, postgres, monkeypatch):
+    server = serve(models("trending"), store=(url := postgres.new_database()))
+    server.publish("a")
+    monkeypatch.setattr("newsrank.serving.api.WRITE_SECONDS", 0.5)
+    with closing(Database(url)) as database, database.engine.begin() as db:
+        db.exec_driver_sql("LOCK TABLE head")
+        assert server.put("/v1/articles", json=[{"id": "b", "title": "B"}]).status_code == 503
+        assert server.ids() == ["a"]
+    eventually(lambda: server.put("/v1/articles", json=[{"id": "b", "title": "B"}]).is_success)
+    assert set(server.ids()) == {"a", "b"}
+
+
 def test_the_store_becomes_a_dataset_without_its_pins(run, start, store, tmp_path):
     server = start()
     server.publish({"id": "pinned", "title": "<b> stays", "entities": ["Oslo, Norway"]}, "a", "b")

@@ -192,6 +192,17 @@ def test_a_flagged_log_and_a_typed_log_give_the_same_lists():
         assert np.bincount(data.events.kind, minlength=3).tolist() == [4, 2, 0]
 
 
+def test_a_view_is_an_impression_only_where_the_log_shows_that():
+    def kinds(types, seconds):
+        moments = [TIMES[0] + timedelta(seconds=n) for n in seconds]
+        return load({"user": "u", "article": ["007", "7", "c"], "type": types, "time": moments}).events.kind.tolist()
+
+    assert kinds(["view", "view", "click"], [0, 0, 9]) == [0, 0, 1] and kinds(["view"] * 3, [0, 5, 9]) == [2] * 3
+    with pytest.raises(UserError, match="impressions or pageviews"):
+        kinds(["view", "view", "click"], [0, 5, 9])
+    assert load(CLICKS.with_columns(clicked=1)).fingerprint == load(CLICKS).fingerprint
+
+
 def test_reloads_count_once_and_blank_readers_are_anonymous():
     moments = [TIMES[0] + timedelta(minutes=n) for n in (0, 0, 10, 90, 0, 0, 5)]
     data = load({"user": ["u", "u", "u", "u", "", "NULL", None], "article": "c", "time": moments}, test_days=0)

@@ -140,10 +140,8 @@ def test_unilms_position_buckets():
 @pytest.mark.parametrize("version", [1, 2])
 def test_the_layouts_of_unilm(tmp_path, version):
     original, bias = BertModel(BertConfig(type_vocab_size=6, **SMALL)).eval(), torch.randn(4, 32)
-    config, weights = (
-        SMALL | {"vocab_size": 30522, "type_vocab_size": 6},
-        {f"bert.{name}": x for name, x in original.state_dict().items()},
-    )
+    config = SMALL | {"vocab_size": 30522, "type_vocab_size": 6}
+    weights = {f"bert.{name}": x for name, x in original.state_dict().items()}
     if version == 2:
         config |= {"rel_pos_bins": 32, "max_rel_pos": 128}
         weights["bert.rel_pos_bias.weight"] = bias

@@ -77,11 +77,9 @@ class KnowledgeCnn(NewsEncoder):
     def _aligned(self, articles: pl.DataFrame) -> list[Any]:
         """For each token, the entity that it is part of a mention of."""
         aligned: list[Any] = [None] * len(articles)
-        texts, entities, mentions = (
-            self.text.of(articles),
-            articles["entities"].to_list(),
-            articles["mentions"].to_list(),
-        )
+        texts = self.text.of(articles)
+        entities = articles["entities"].to_list()
+        mentions = articles["mentions"].to_list()
         for row, encoding, _ in self.words.vocabulary.encodings(articles, self.text):
             spans = np.array(encoding.offsets).reshape(-1, 2)
             aligned[row] = np.full(len(spans), NO_ENTITY)

@@ -58,7 +58,7 @@ class TrainingData:
 
 @dataclass
 class Prepared:
-    """A model's constructor asks for all it needs here. `fit` runs in training; a loaded model gets the saved result."""
+    """A model's constructor asks for all it needs here. `fit` runs in training; a loaded model gets its result."""
 
     train: TrainingData | None
     values: dict[str, Any] = field(default_factory=dict)
@@ -72,7 +72,7 @@ class Prepared:
         return self.values[name]
 
     def tensor(self, name: str, fit: Callable[[TrainingData], Tensor]) -> Tensor:
-        """The first value of a parameter or buffer. Only its shape is kept; saved weights fill it later."""
+        """The first value of a weight or buffer. Only its shape is kept; saved weights fill it later."""
         shapes = self.values.setdefault("shapes", {})
         if self.train is None:
             return torch.zeros(shapes[name]["shape"], dtype=getattr(torch, shapes[name]["dtype"]))

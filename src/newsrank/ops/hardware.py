@@ -1,8 +1,11 @@
 """Choosing the device, the precision and the number of threads."""
 
 import ctypes
+import os
 import platform
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import numba
 import torch
@@ -13,6 +16,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def pick_device(name: str) -> torch.device:
+    """Every model passes through here, so this is also where the threads are set."""
+    share_cores(int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
@@ -27,6 +32,17 @@ def has_fast_bf16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     features = torch.cpu.get_capabilities()
     return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+@cache
+def share_cores(processes: int = 1) -> None:
+    """Keeps PyTorch to this process's part of the job's cores: threads that wait for a core are many times slower."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # a container's quota, unless it is "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, -(-quota // period))
+    own = max(cores // processes, 1)
+    torch.set_num_threads(own if processes > 1 else min(own, torch.get_num_threads()))  # torchrun would leave one
 
 
 def kernel_threads() -> int:

@@ -14,8 +14,9 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
-BLOCK = 9  # sums in flight: enough to hide the latency of two FMA units, and few enough for AVX2's registers
+LANES = 16  # one register with AVX-512, two with AVX2
+# Sums in flight: enough to hide the latency of two FMA units, and few enough to stay in registers.
+BLOCK = 9 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 6
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 _FOUR_BYTES = ir.Constant(ir.IntType(32), 4)
 

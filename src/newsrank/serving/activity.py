@@ -127,10 +127,8 @@ class Activity:
             own = {name.removeprefix(f"{kind}/"): x for name, x in arrays.items() if name.startswith(f"{kind}/")}
             self.signals[kind] = Signals.restore(own)
         self.count, self.last_received = arrays["counts"].tolist()
-        self.numbers, self.seeded = (
-            dict(arrays["numbers"].tolist()),
-            Ragged(arrays["seeded"].copy(), arrays["seeded offsets"]),
-        )
+        self.numbers = dict(arrays["numbers"].tolist())
+        self.seeded = Ragged(arrays["seeded"].copy(), arrays["seeded offsets"])
         offsets = offsets_of(arrays["readers"][:, 1])
         self.reads = {
             reader: arrays["reads"][offsets[at] : offsets[at + 1]]

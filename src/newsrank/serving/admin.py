@@ -158,7 +158,7 @@ async def report_flight(
 async def stop_flight(request: Request, name: FlightName) -> dict[str, Any]:
     """Stops a flight. Its report stays."""
     site = site_of(request)
-    await commit(site, control.stop_flight, await asyncio.to_thread(control.find_flight, site.store, name))
+    await commit(site, control.stop_flight, await asyncio.to_thread(control.find_flight, site.store, name), {})
     return describe_flight(await asyncio.to_thread(control.find_flight, site.store, name))
 
 
@@ -172,5 +172,6 @@ async def promote(request: Request, name: FlightName, choice: Promotion) -> dict
     if choice.arm not in versions:
         raise unknown("arm", choice.arm, versions)
     await _require(site, versions[choice.arm])
-    await commit(site, control.stop_flight, flight, versions[choice.arm])
+    markets = flight.markets or ["", *site.control.deployments]
+    await commit(site, control.stop_flight, flight, dict.fromkeys(markets, versions[choice.arm]))
     return await list_models(request)

@@ -13,10 +13,11 @@ from newsrank.data.dataset import EVENT_TYPES, now, to_time
 from newsrank.serving.chores import article_row
 from newsrank.serving.desk import Desk
 from newsrank.serving.schemas import MAX_BATCH, Answer, Article, Event, Id, Rank, Recommend
-from newsrank.serving.site import PATIENCE, Site
+from newsrank.serving.site import Site
 from newsrank.store import articles, readers
 
 router = APIRouter()
+WRITE_SECONDS = 15  # a database that hangs counts as down after this
 PathId = Annotated[Id, Path()]
 
 
@@ -26,8 +27,8 @@ def site_of(request: Request) -> Site:
 
 async def commit(site: Site, write: Callable[..., Any], *arguments: Any) -> Any:
     """Writes in a thread, and then takes the change in, so that the next answer reflects it."""
-    result = await asyncio.to_thread(write, site.store, *arguments)
-    await asyncio.wait([site.follow()], timeout=40 * PATIENCE)
+    result = await asyncio.wait_for(asyncio.to_thread(write, site.store, *arguments), WRITE_SECONDS)
+    await asyncio.wait([site.follow()], timeout=WRITE_SECONDS)
     return result
 
 

@@ -94,7 +94,7 @@ def create_app(options: Options) -> FastAPI:
     app.state.desk, app.state.chores, app.state.keys = desk, chores, keys
     for router in api.router, admin.router, pages.router:
         app.include_router(router)
-    for kind in RequestValidationError, UserError, *UNAVAILABLE:
+    for kind in RequestValidationError, UserError, TimeoutError, *UNAVAILABLE:
         app.add_exception_handler(kind, _refuse)
     app.add_exception_handler(NotAllowed, pages.not_allowed)
     app.add_middleware(Guard, keys=keys, metrics=site.metrics)
@@ -142,6 +142,7 @@ def _check(options: Options) -> None:
 
 def serve(options: Options) -> None:
     """Runs until it is stopped."""
+    _log_as_json()
     _check(options)
     settings: dict[str, Any] = {
         "host": options.host,
@@ -154,7 +155,6 @@ def serve(options: Options) -> None:
         "server_header": False,
         "ws": "none",
     }  # paths hold readers' ids
-    _log_as_json()
     if options.workers > 1:
         with tempfile.TemporaryDirectory() as folder:
             os.environ.update({_OPTIONS: options.model_dump_json(), SHARED_FOLDER: folder})

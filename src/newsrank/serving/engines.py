@@ -2,9 +2,11 @@
 
 import asyncio
 import hashlib
-import threading
+import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -25,7 +27,9 @@ from newsrank.retrieval.choose import Visit, offer
 from newsrank.retrieval.pool import Pool
 from newsrank.serving.catalog import UNKNOWN, Catalog
 
-BASELINES = ("trending", "recent", "random")
+# A server has no training split, so its `popular` is the most read of the last days.
+BASELINES: dict[str, tuple[str, dict[str, Any]]] = {name: (name, {}) for name in ("trending", "recent", "random")}
+BASELINES["popular"] = "trending", {"half_life": 48}
 FALLBACK, EXTERNAL = "trending", "external"
 ENCODED_AT_ONCE = 128  # while serving; an article sent meanwhile waits for one such batch
 
@@ -41,22 +45,27 @@ def version_of(folder: Path) -> str:
 
 def open_version(version: str, path: str, device: str) -> Model:
     if version in BASELINES:
-        return entry(version).build(entry(version).settings(), Prepared(None))
+        name, settings = BASELINES[version]
+        return entry(name).build(entry(name).settings.parse(settings), Prepared(None))
     if version_of(Path(path)) != version:
         raise UserError(f"{path} no longer holds {version}. Put that model back, or swap in another.")
     return load_model_folder(path, device).model
+
+
+def _give_way() -> None:
+    """Answers come before encoding. Only Linux sets the priority of one thread."""
+    if sys.platform == "linux":
+        os.nice(10)
 
 
 class Engine:
     """An article can be ranked once it is encoded. That happens in the engine's own thread, so answers don't wait."""
 
     def __init__(self, version: str, model: Model, catalog: Catalog) -> None:
-        self.version, self.name, self.model, self.catalog = (
-            version,
-            version.rpartition("@")[0] or version,
-            model,
-            catalog,
-        )
+        self.version = version
+        self.name = version.rpartition("@")[0] or version
+        self.model = model
+        self.catalog = catalog
         self.signals = model.new_signals().kind
         self.scorer = Scorer(model, catalog.frame(np.array([UNKNOWN])))
         self.scorer.require(np.array([UNKNOWN]))
@@ -64,8 +73,7 @@ class Engine:
         self.changes = 0
         self._placed = 1
         self._turn = asyncio.Lock()
-        self._thread = ThreadPoolExecutor(1, f"encode {self.name}")
-        self.in_use = threading.Lock()  # a language model is rearranged while it runs
+        self._thread = ThreadPoolExecutor(1, f"encode {self.name}", _give_way)
 
     def place(self) -> None:
         """Lets new rows of the catalog be scored, as blank articles, until they are encoded."""
@@ -81,7 +89,7 @@ class Engine:
         return rows[np.argsort(-self.catalog["seq"][rows])]
 
     def _encode(self, articles: pl.DataFrame) -> Table:
-        with self.in_use, torch.no_grad():
+        with torch.no_grad():
             return self.model.encode(to_device(self.model.features(articles), self.model.device))
 
     async def catch_up(self, since: int = 0, batch: int = ENCODED_AT_ONCE) -> None:

@@ -119,25 +119,16 @@ class Lister:
         """Returns the articles that it ranked."""
         request = self.offer(pool, size)
         rows, scores = request.candidates.values, self.scores(request)
-        ranked, new = (
-            rows[best_first(request, scores, self.scorer.hashes)],
-            newcomers(request, self.scorer, pool, page.room),
-        )
+        ranked = rows[best_first(request, scores, self.scorer.hashes)]
+        new = newcomers(request, self.scorer, pool, page.room)
         explored = set(new.tolist()) - set(ranked[: page.room].tolist())
         added = []
         for row in _distinct(top(ranked, new, page.room), ranked):
             if not page.room:
                 break
             if not page.refusal(row):
-                score = scores[np.searchsorted(rows, row)]
-                added.append(
-                    (
-                        row,
-                        _item(
-                            self.catalog.ids[row], score, self.reason or reason or ("new" if row in explored else "")
-                        ),
-                    )
-                )
+                why = self.reason or reason or ("new" if row in explored else "")
+                added.append((row, _item(self.catalog.ids[row], scores[np.searchsorted(rows, row)], why)))
                 page.add(*added[-1])
         self._give_reasons(added)
         return rows
@@ -150,13 +141,11 @@ class Lister:
         allowed = ~shelf.withheld[rows]
         order = best_first(request, scores, self.scorer.hashes)
         order = order[allowed[order]].tolist()
-        numbers, values, too_old, done, added = (
-            rows.tolist(),
-            scores.tolist(),
-            shelf.too_old[rows].tolist(),
-            set(self.rules.blocked_ids),
-            [],
-        )
+        numbers = rows.tolist()
+        values = scores.tolist()
+        too_old = shelf.too_old[rows].tolist()
+        done = set(self.rules.blocked_ids)
+        added = []
         for at in [at for at in order if numbers[at] in self.rules.pins] + order:
             row, id = numbers[at], candidates[at]
             if id in done:
@@ -185,10 +174,8 @@ class Lister:
             )
             closest = np.where(cosines.max(1) > SIMILAR, latest[cosines.argmax(1)], UNKNOWN).tolist()
         live = self.scorer.model.protocol == "live"
-        boosted, new = (
-            (self.rules.boosts[rows] > 0).tolist(),
-            (self.shelf.births[rows] > self.visit.time - NEW).tolist(),
-        )
+        boosted = (self.rules.boosts[rows] > 0).tolist()
+        new = (self.shelf.births[rows] > self.visit.time - NEW).tolist()
         for at, (row, item) in enumerate(items):
             if boosted[at]:
                 item["reason"] = "boosted"

@@ -126,7 +126,7 @@ _RULE_FIELDS: dict[str, tuple[set[str], set[str]]] = {
 class Arm(Body):
     name: Slug
     model: Name
-    """A model's name, `trending`, `recent`, `random`, or `external` for the site's own box."""
+    """A model's name, `trending`, `popular`, `recent`, `random`, or `external` for the site's own box."""
     share: float = Field(gt=0, le=1e6)
     """Shares are taken relative to their sum."""
 

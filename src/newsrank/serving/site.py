@@ -1,6 +1,7 @@
 """One worker's view of the store. Only the event loop's thread changes it."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -47,6 +48,7 @@ class Site:
         self._required: deque[str] = deque(maxlen=10)  # about to be put to use, as the arms of a flight are
         self._thread = ThreadPoolExecutor(1, "follow")
         self._polling: asyncio.Task[None] | None = None
+        self._wait_until = np.inf  # past this moment, the poll under way is not worth waiting for
         self._next_poll: asyncio.Task[None] | None = None
         self._encoding: asyncio.Future[Any] | None = None
 
@@ -129,7 +131,7 @@ class Site:
         if self._polling:
             await asyncio.wait([self._polling])
         self._polling, self._next_poll = self._next_poll, None
-        run = asyncio.get_running_loop().run_in_executor
+        run, self._wait_until = asyncio.get_running_loop().run_in_executor, time.monotonic() + PATIENCE
         try:
             more = self.store.is_local or await run(self._thread, self.store.head) > self.seq
             while more:
@@ -137,7 +139,8 @@ class Site:
                 if changes.seq > self.seq:
                     self._apply(changes)
                     self._tend_engines(changes)
-                more = changes.more
+                if more := changes.more:
+                    self._wait_until = 0
         except SQLAlchemyError as error:
             if self.is_up:
                 log.error("The store can't be reached (%s). Answers go on; writes get 503.", type(error).__name__)
@@ -147,7 +150,7 @@ class Site:
                 log.info("The store is back.")
             self.is_up = True
         finally:
-            self._polling = None
+            self._polling, self._wait_until = None, np.inf
 
     def follow(self) -> asyncio.Task[None]:
         """Ends when all that was committed before this call has been taken in."""
@@ -160,8 +163,8 @@ class Site:
         return False
 
     async def fresh(self) -> None:
-        """Before an answer. A store that is slow or down doesn't hold it up."""
-        if self.is_up and not self._is_current():
+        """Before an answer. Neither a store that is slow or down nor a bulk upload holds it up."""
+        if self.is_up and time.monotonic() < self._wait_until and not self._is_current():
             await asyncio.wait([self.follow()], timeout=PATIENCE)
         else:
             await asyncio.sleep(0)  # lets the requests behind this one be counted

@@ -235,11 +235,9 @@ def _own(state: State, log: int, time: int, candidates: Array, out: Array) -> No
             if not tally[article, 3]:
                 read_times[reads], reads = times[at], reads + 1
             birth = min(born(state, article, time), times[at])
-            tally[article, 3], last_born, last_read = (
-                1,
-                max(birth, last_born) if times[at] == last_read else birth,
-                times[at],
-            )
+            tally[article, 3] = 1
+            last_born = max(birth, last_born) if times[at] == last_read else birth
+            last_read = times[at]
     visit, later = end - 1, time
     while visit >= first and later - times[visit] < VISIT:
         visit, later = visit - 1, times[visit]
@@ -267,10 +265,8 @@ def observe(
             for c in range(offsets[r], offsets[r + 1]):
                 article = candidates[c]
                 for counter in range(4):
-                    count, total = (
-                        counts[article, counter, h] * decay,
-                        totals[state.market[article], counter, h] * decay,
-                    )
+                    count = counts[article, counter, h] * decay
+                    total = totals[state.market[article], counter, h] * decay
                     out[c, counter * lives + h] = count if count > 1e-9 else 0  # less is what rounding left
                     out[c, (4 + counter) * lives + h] = total if total > 1e-9 else 0
         for c in range(offsets[r], offsets[r + 1]):

@@ -109,13 +109,13 @@ def start_flight(store: Database, name: str, markets: list[str], arms: list[dict
         )
 
 
-def stop_flight(store: Database, flight: Any, promoted: str | None = None) -> None:
-    """With `promoted`, that model version takes over the flight's markets."""
+def stop_flight(store: Database, flight: Any, promoted: dict[str, str]) -> None:
+    """`promoted` holds the model version that takes over each market."""
     table = schema.flights
-    with store.write(max(len(flight.markets), 1), control=True) as (db, first):
+    with store.write(max(len(promoted), 1), control=True) as (db, first):
         db.execute(table.update().where(table.c.id == flight.id, table.c.stopped.is_(None)).values(stopped=now()))
-        for seq, market in enumerate(flight.markets or [""], first) if promoted else ():
-            _deploy(db, seq, market, str(promoted))
+        for seq, (market, version) in enumerate(promoted.items(), first):
+            _deploy(db, seq, market, version)
 
 
 def all_flights(store: Database) -> list[Any]:

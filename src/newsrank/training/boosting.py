@@ -12,15 +12,16 @@ from newsrank.evaluation.metrics import per_impression
 from newsrank.models.live.model import LiveSettings, Ranker
 from newsrank.models.live.trees import DEPTH, Trees
 
-PATIENCE = 30  # trees with no gain on the held-out lists
-SMALL = 10_000  # lists: below this, the held-out ones are worth a second fit that includes them
+PATIENCE = 50  # trees with no gain on the held-out lists
+SMALL = 10_000  # lists: below this, trees are held back more, and a second fit includes the held-out lists
 # One thread: on a busy machine LightGBM's threads wait for each other and run thirty times slower, and on macOS they
 # crash beside PyTorch's OpenMP runtime. Rankers are fitted side by side instead.
 PARAMETERS = {
     "num_leaves": 31, "max_depth": DEPTH, "min_data_in_leaf": 100, "feature_fraction": 0.3, "lambda_l2": 10,
-    "extra_trees": True, "max_bin": 63, "use_missing": False, "feature_pre_filter": False, "metric": "None",
+    "max_bin": 63, "use_missing": False, "feature_pre_filter": False, "metric": "None",
     "deterministic": True, "force_col_wise": True, "verbosity": -1, "num_threads": 1,
 }  # fmt: skip
+FOR_SMALL = {"extra_trees": True, "min_data_in_leaf": 300, "lambda_l2": 100}
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ def _grow(settings: LiveSettings, trees: int, train: Lists, held_out: Lists | No
 
     own: dict[str, Any] = {"learning_rate": settings.shrinkage, "seed": settings.seed}
     own["objective"] = lambda scores, _: train.softmax(scores)[1:]
+    if len(train.labels) < SMALL:
+        own |= FOR_SMALL | {"learning_rate": settings.shrinkage / 2}
     data = lightgbm.Dataset(train.table, train.labels.values, init_score=starts[0], params=PARAMETERS)
     if held_out is None:
         return lightgbm.train(PARAMETERS | own, data, trees)

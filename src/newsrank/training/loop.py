@@ -63,13 +63,11 @@ class Loop:
     def __init__(
         self, model: Model, data: Dataset, samples: Samples, held_out: Impressions, checkpoint: Checkpoint | None
     ) -> None:
-        self.model, self.settings, self.data, self.samples, self.checkpoint = (
-            model,
-            model.settings,
-            data,
-            samples,
-            checkpoint,
-        )
+        self.model = model
+        self.settings = model.settings
+        self.data = data
+        self.samples = samples
+        self.checkpoint = checkpoint
         self.held_out = held_out
         self.features = ArticleStates(model, data.articles, encode=False)
         self.optimizer = Adam(model)

@@ -22,10 +22,8 @@ class Samples:
         usable = np.zeros(len(split), bool)
         usable[rows] = True
         usable &= np.bincount(impression, minlength=len(split)) < split.candidates.lengths
-        self.impression, self.clicked = (
-            impression[usable[impression]],
-            split.candidates.values[clicks[usable[impression]]],
-        )
+        self.impression = impression[usable[impression]]
+        self.clicked = split.candidates.values[clicks[usable[impression]]]
         self._order = -1, np.empty(0, np.int64)
 
     def __len__(self) -> int:
@@ -48,10 +46,8 @@ class Samples:
         epoch, at = divmod(step, self.steps_per_epoch(batch_size))
         if self._order[0] != epoch:
             self._order = epoch, self._shuffled(epoch)
-        chosen, rng = (
-            self._order[1][at * batch_size : (at + 1) * batch_size],
-            np.random.default_rng([self.seed, 1, step]),
-        )
+        chosen = self._order[1][at * batch_size : (at + 1) * batch_size]
+        rng = np.random.default_rng([self.seed, 1, step])
         some = self.split.take(self.impression[chosen])
         unclicked = some.candidates.where(some.clicked.values == 0)
         shuffled = unclicked.values[np.argsort(unclicked.rows + rng.random(len(unclicked.values)))]

@@ -48,14 +48,18 @@ def load_tables(
     used = names.used["events"]
     if "type" in used and rows["kind"].null_count() < len(rows):
         rows = report.drop(rows, pl.col("kind").is_null(), "events with no type", table="events")
-    rows = visits.typed(rows, "clicked" in used, report)
+    rows = visits.typed(visits.settle_views(rows), report)
     reads, candidates = visits.reads(rows, report), visits.lists(rows)
-    if reads.is_empty():
+    if reads["pinned"].all():
         raise UserError("The log has no click and no pageview, so there is nothing to learn. Export those events too.")
     listed = candidates.filter(pl.len().over("list") > 1)["label"].sum()
     sampled = listed < MIN_LISTED_SHARE * len(reads)
     if sampled:
-        candidates = reads.select("time", "user", "article", label=pl.lit(1, pl.Int8)).with_row_index("list")
+        candidates = (
+            reads.filter(~pl.col("pinned"))
+            .select("time", "user", "article", label=pl.lit(1, pl.Int8))
+            .with_row_index("list")
+        )
     seen = rows.filter(pl.col("kind") == SHOWN)
     timeline = Events.merge(
         *(Events.of(*(x[name].to_numpy() for name in ("time", "user", "article", "kind"))) for x in (seen, reads))

@@ -13,13 +13,15 @@ from newsrank.data.markup import address, plain_text
 from newsrank.data.ragged import Array
 from newsrank.data.tables.report import Report
 from newsrank.data.tables.times import DateOrder, read_times, settle_times
+from newsrank.data.tables.visits import VIEW
 from newsrank.errors import UserError
 
 _NOTHING = ["null", "none", "nan", "na", "n/a", "#n/a", "\\n", "-", "(not set)", "undefined", "anonymous"]
 _TYPES = {
     SHOWN: "impression impressions shown show exposure inview seen display displayed viewitemlist",
     CLICK: "click clicked clicks tap open selectcontent selectitem articleclick",
-    PAGEVIEW: "pageview pageviews view read articleview screenview pv visit",
+    PAGEVIEW: "pageview pageviews read articleview screenview pv visit",
+    VIEW: "view views viewed",
 }
 _FLAGS = {
     True: "1 1.0 1,0 true t yes y x ja wahr sand oui vrai",

@@ -3,16 +3,37 @@
 import numpy as np
 import polars as pl
 
-from newsrank.data.dataset import ANONYMOUS, CLICK, MINUTE, SHOWN
+from newsrank.data.dataset import ANONYMOUS, CLICK, MINUTE, PAGEVIEW, SHOWN
 from newsrank.data.tables.report import Report
+from newsrank.errors import UserError
 
 RELOAD = 30 * MINUTE  # also how long after an impression a click with no request id can belong to it
 _KNOWN = pl.col("user") != ANONYMOUS
 _PAIR = pl.col("user").cast(pl.Int64) * 2**31 + pl.col("article")
+_LIST = (
+    pl.when(pl.col("request").is_null())
+    .then(pl.struct("user", "time").hash())
+    .otherwise(pl.struct("user", "request").hash())
+)
+VIEW = 3  # a kind until `settle_views` has decided
 
 
-def typed(rows: pl.DataFrame, has_flag: bool, report: Report) -> pl.DataFrame:
+def settle_views(rows: pl.DataFrame) -> pl.DataFrame:
+    """Some tools call an impression a view, and others a pageview."""
+    kinds = set(rows["kind"].unique())
+    if VIEW not in kinds:
+        return rows
+    views = rows.filter(pl.col("kind") == VIEW)
+    in_lists = views.select(_LIST.is_duplicated().mean()).item() > 0.5
+    if CLICK in kinds and not (in_lists or kinds & {SHOWN, PAGEVIEW}):
+        raise UserError("Events of the type view could be impressions or pageviews. Rename them to one or the other.")
+    meant = PAGEVIEW if SHOWN in kinds or CLICK not in kinds else SHOWN
+    return rows.with_columns(pl.col("kind").replace(VIEW, meant))
+
+
+def typed(rows: pl.DataFrame, report: Report) -> pl.DataFrame:
     """Each event once, with its `kind`, in time order. A flagged row is an impression, and perhaps a click."""
+    has_flag = rows["flag"].null_count() < len(rows) and not rows["flag"].fill_null(False).all()  # else all are clicks
     rows = rows.with_columns(pl.col("kind").fill_null(SHOWN if has_flag else CLICK)).sort("time", maintain_order=True)
     same = pl.struct("time", "user", "article", "kind", "flag", "request", "event").hash()
     repeated = ~same.is_first_distinct() & (_KNOWN | pl.col("request").is_not_null() | pl.col("event").is_not_null())
@@ -37,12 +58,7 @@ def reads(rows: pl.DataFrame, report: Report) -> pl.DataFrame:
 
 def lists(rows: pl.DataFrame) -> pl.DataFrame:
     """A row per candidate, with `list`, `time`, `user`, `article` and `label`, list by list in time order."""
-    key = (
-        pl.when(pl.col("request").is_null())
-        .then(pl.struct("user", "time").hash())
-        .otherwise(pl.struct("user", "request").hash())
-    )
-    rows = rows.select("time", "user", "article", "kind", "pinned", list=key, loose=pl.col("request").is_null())
+    rows = rows.select("time", "user", "article", "kind", "pinned", list=_LIST, loose=pl.col("request").is_null())
     shown, clicks = rows.filter(pl.col("kind") == SHOWN), rows.filter(pl.col("kind") == CLICK)
     last_shown = shown.filter(_KNOWN, pl.col("user").is_in(clicks.filter("loose")["user"].implode())).select(
         "time", pair=_PAIR, found="list"

@@ -174,6 +174,17 @@ def _forward_images(arrays: Any, winners: Array, layer: Layer, images: Images, o
                                 winners[np.uint64(outs.starts[s] + cell + lane)] = np.uint8(lanes[lane])
 
 
+@njit(inline="always")
+def _add_taps(sides: Any, factor: Any, p: int, q: int, row_stride: int, window: int, taps: int) -> None:
+    """For one slice of one winner's window: the gradients of the weights and of the image."""
+    x, d_x, weight, d_weight = sides
+    for di in range(window):
+        for t in range(taps // LANES):
+            x_at, w_at = p + di * row_stride + t * LANES, q + di * taps + t * LANES
+            store(d_weight, w_at, simd.fma(factor, load(x, x_at), load(d_weight, w_at)))
+            store(d_x, x_at, simd.fma(factor, load(weight, w_at), load(d_x, x_at)))
+
+
 @njit(cache=True)
 def _backward_images(
     arrays: Any, sums: Any, winners: Array, layer: Layer, images: Images, outs: Images, chosen: Array
@@ -185,15 +196,18 @@ def _backward_images(
     taps, step = len(weight) // (layer.filters * window**2), 0 if layer.uniform else layer.filters
     x = np.zeros(layer.depth * slice_stride + LANES, np.float32)
     d_x = np.zeros_like(x)
+    sides = x, d_x, weight, d_weight
     for image in chosen:
-        depth = images.slices[image + 1] - images.slices[image]
+        depth, columns = images.slices[image + 1] - images.slices[image], outs.columns[image]
         x[: depth * slice_stride] = 0
         d_x[: depth * slice_stride] = 0
         _copy(values, images, image, layer, x, False)
         for k0, s in enumerate(range(outs.slices[image], outs.slices[image + 1])):
             for i0 in range(outs.rows[s]):
                 for f in range(layer.filters):
-                    for j0 in range(outs.columns[image]):
+                    for turn in range(0, 2 * columns, 2):
+                        # Even cells, then odd ones: a load that overlaps a recent store stalls.
+                        j0 = turn if turn < columns else turn - columns + (columns + 1) % 2
                         cell = (i0 * cells + j0) * layer.filters + f
                         at, empty_at = np.uint64(outs.starts[s] + cell), np.uint64(k0 * cells**2 * layer.filters + cell)
                         change = grad[at] * min(out[at] + background[empty_at] + np.float32(1), np.float32(1))  # ELU
@@ -205,11 +219,10 @@ def _backward_images(
                         for dk in range(max(before - k, 0), min(window, depth + before - k)):
                             p = (k + dk - before) * slice_stride + i * row_stride + j * layer.channels
                             q = (f * window + dk) * window * taps
-                            for t in range(0, taps, LANES):
-                                for di in range(window):
-                                    x_at, w_at = p + di * row_stride + t, q + di * taps + t
-                                    store(d_weight, w_at, simd.fma(factor, load(x, x_at), load(d_weight, w_at)))
-                                    store(d_x, x_at, simd.fma(factor, load(weight, w_at), load(d_x, x_at)))
+                            if window == 3 and taps == LANES:  # with constants, the paper's first layer is unrolled
+                                _add_taps(sides, factor, p, q, row_stride, 3, LANES)
+                            else:
+                                _add_taps(sides, factor, p, q, row_stride, window, taps)
         _copy(d_values, images, image, layer, d_x, True)
 
 

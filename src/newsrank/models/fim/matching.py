@@ -33,10 +33,8 @@ class Tiles(NamedTuple):
 
 def tile(tokens: Array, histories: Ragged, candidates: Ragged, widths: list[int]) -> Tiles:
     first = np.flatnonzero(candidates.positions % CANDIDATES_PER_TILE == 0)
-    read, shown = (
-        histories.take(candidates.rows[first]),
-        Ragged(candidates.values, np.append(first, len(candidates.values))),
-    )
+    read = histories.take(candidates.rows[first])
+    shown = Ragged(candidates.values, np.append(first, len(candidates.values)))
     rows, columns = (x.with_values(tokens[x.values + 1] - tokens[x.values]).sums() for x in (read, shown))
     columns = -(-columns // LANES) * LANES
     starts, order = offsets_of(rows * columns * len(widths)), np.argsort(-rows * columns)

@@ -127,10 +127,8 @@ def _count(seen: Array, row: Array) -> None:
         )
     at += 1 + _LIVES
     row[at], row[at + 1], row[at + 2] = -np.log1p(seen[_AGE]), seen[_SHOWN], seen[_IN_VISIT]
-    row[at + 3], row[at + 4] = (
-        np.log(seen[_SINCE_SHOWN] + 0.01),
-        np.log((seen[_SINCE_VISIT] + 0.1) / (seen[_AGE] + 0.1)),
-    )
+    row[at + 3] = np.log(seen[_SINCE_SHOWN] + 0.01)
+    row[at + 4] = np.log((seen[_SINCE_VISIT] + 0.1) / (seen[_AGE] + 0.1))
     row[at + 5], row[at + 6] = np.log1p(seen[_READS_SINCE]), np.log((seen[_LAST_AGE] + 0.1) / (seen[_AGE] + 0.1))
 
 

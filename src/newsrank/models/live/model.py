@@ -40,11 +40,11 @@ class LiveSettings(SignalSettings):
     """The groups of inputs that the ranker may use."""
     trees: int = Field(400, ge=0)
     """The most trees in a ranker."""
-    shrinkage: float = Field(0.06, gt=0, le=1)
-    """The weight of each new tree."""
+    shrinkage: float = Field(0.1, gt=0, le=1)
+    """The weight of each new tree; half of it on a log of under 10,000 impressions."""
     max_candidates: int = Field(1_000_000, ge=1000)
     """Past this many candidates, the rankers learn from a sample of the impressions."""
-    explore: Rate = 0.05
+    explore: Rate = 0.02
     """The share of recommended places that go to new articles, by lot."""
 
     @classmethod
