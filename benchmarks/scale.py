@@ -37,7 +37,10 @@ def mind(folder, scale):
         "train nrms, 100 steps",
         command("train", data, "--model=nrms", *short, *sets(max_steps=100), "-o", folder / "nrms"),
     )
-    yield "train live", command("train", data, f"--plm={TINY}", "-o", folder / "live", cold=True)
+    yield (
+        "train live, 60 trees",
+        command("train", data, f"--plm={TINY}", *sets(trees=60), "-o", folder / "live", cold=True),
+    )
     for name in "nrms", "live":
         yield f"evaluate {name}", command("evaluate", folder / name, data, cold=True)
         yield f"predict {name}", command("predict", folder / name, data, "-o", folder / f"{name}.zip", cold=True)

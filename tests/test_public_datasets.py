@@ -62,6 +62,11 @@ def test_quotes_and_ids_stay_as_they_are(mind):
     assert dict(articles.filter(~pl.col("missing")).select("id", "title").iter_rows()) == NEWS
 
 
+def test_quotes_that_a_spreadsheet_doubled_are_undone(mind):
+    write_mind(mind, NEWS | {"N1": '"""Open"', "N2": '"plain"'}, train=ROWS, dev=ROWS)
+    assert newsrank.load(mind).articles["title"].head(2).to_list() == ['"Open', '"plain"']
+
+
 def test_an_id_with_no_row_is_reported_and_keeps_its_place(run, mind, tmp_path):
     result = run("import", mind, "-o", tmp_path / "data", "--json")
     assert result.json["missing_articles"] == 1 and "N9" in result.err

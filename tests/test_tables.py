@@ -42,6 +42,7 @@ SAVED = {
     "windows.csv": lambda table: "\ufeff" + csv(table).replace("\n", "\r\n"),
     "blank rows.csv": lambda table: csv(table, line_terminator="\n\n,,\n"),
     "titled.csv": lambda table: "Export for March, page 1\n\n" + csv(table),
+    "footer.csv": lambda table: csv(table) + "Exported by the desk\n",
     "hinted.csv": lambda table: "sep=;\n" + csv(table, separator=";", quote_style="always"),
     "upper.csv": lambda table: csv(table.rename(lambda name: f" {name.upper()} ")),
     "twice the header.csv": lambda table: csv(table.head(2)) + csv(table.slice(2)),
@@ -171,7 +172,7 @@ def test_a_flagged_log_and_a_typed_log_give_the_same_lists():
             "time": [TIMES[0]] * 2 + [TIMES[1]] * 2,
         }
     )
-    flagged = shown.with_columns(clicked=pl.Series(["Yes", "no", "FALSE", "1"]))
+    flagged = shown.with_columns(clicked=pl.Series(["Yes", "0,0", "FALSE", "１"]))
     later = shown[[0, 3]].with_columns(pl.col("time") + timedelta(seconds=9))
     typed = pl.concat(
         [

@@ -111,6 +111,16 @@ class Requests:
         lists = self.histories.take(rows), Ragged(values, np.append(first, len(values)))
         return Requests(self.users[rows], self.times[rows], *lists, self.signals, self.whole_pool)
 
+    def merged(self) -> "Requests":
+        """Neighbours with the same reader and history as one request, for a model that ignores the time."""
+        read, same = self.histories, np.zeros(len(self), bool)
+        same[1:] = (self.users[1:] == self.users[:-1]) & (np.diff(read.lengths) == 0)
+        at = np.flatnonzero(same)
+        same[at[read.take(at).rows[read.take(at).values != read.take(at - 1).values]]] = False
+        first = np.flatnonzero(~same)
+        candidates = Ragged(self.candidates.values, self.candidates.offsets[np.append(first, len(self))])
+        return Requests(self.users[first], self.times[first], read.take(first), candidates)
+
     def compact(self) -> tuple[Array, "Requests"]:
         """The distinct articles, and these requests with rows of that shorter table."""
         articles, rows = np.unique(np.concatenate([self.histories.values, self.candidates.values]), return_inverse=True)

@@ -56,6 +56,11 @@ def _is_entity_list(text: str) -> bool:
 def _news(path: Path, label: Path) -> pl.DataFrame:
     rows = pl.concat(_rows(path, label, NEWS, least=4))
     refuse(rows, pl.col("id") == "", label, "the article has no id. Add one, or delete the row.")
+    rows = rows.filter(pl.any_horizontal(pl.col(NEWS[1:]) != "") | ~pl.col("id").str.contains(" "))  # a caption
+    refuse(rows, pl.col("url").str.starts_with("["), label, "a column is missing before the entities. Mend the row.")
+    for name in NEWS[3:]:  # a spreadsheet quotes each cell that holds a quote, and doubles that; MIND never does
+        inner = pl.col(name).str.extract(r'^"([^"]*""(?:[^"]|"")*)"$').str.replace_all('""', '"', literal=True)
+        rows = rows.with_columns(pl.coalesce(inner, name).alias(name))
     found = _entities(rows, "title_entities", label).list.concat(_entities(rows, "abstract_entities", label))
     entity = pl.element().struct
     ids = found.list.eval(entity["WikidataId"].fill_null(""))

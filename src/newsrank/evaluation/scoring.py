@@ -26,7 +26,7 @@ def replay_for(model: Model, data: Dataset, split: Impressions, protocol: Protoc
 def requests_of(
     model: Model, data: Dataset, split: Impressions, rows: Array, protocol: Protocol
 ) -> Iterator[tuple[Array, Requests]]:
-    """Batches of `rows`, which are in time order, and their requests."""
+    """Batches of `rows`, and their requests. For a live model, `rows` are in time order."""
     replay = replay_for(model, data, split, protocol) if model.protocol == "live" else None
     for part in batches(split.candidates.lengths[rows], CANDIDATES_PER_BATCH):
         some = split.take(rows[part])
@@ -40,8 +40,12 @@ def requests_of(
 def scored(
     scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol
 ) -> Iterator[tuple[Array, Requests, Array]]:
-    """The batches of `requests_of`, with their scores. Each process of a team takes one stretch of time."""
-    own = np.array_split(split.by_time, team.size())[team.rank()]
+    """The batches of `requests_of`, with their scores. Each process of a team takes one stretch.
+
+    A static model goes reader by reader, so that it can encode a reader once for all their impressions.
+    """
+    order = split.by_time if scorer.model.protocol == "live" else np.argsort(split.user, kind="stable")
+    own = np.array_split(order, team.size())[team.rank()]
     with progress("Scoring", split.candidates.lengths[own].sum(), "pairs") as advance:
         for rows, requests in requests_of(scorer.model, data, split, own, protocol):
             scores = scorer(requests)

@@ -135,6 +135,7 @@ class TwoTower(Model):
         )
 
     def score(self, encoded: Table, requests: Requests) -> Tensor:
+        requests = requests if self.training or len(requests) == 1 else requests.merged()
         clicks, candidates = self._articles(encoded, requests)
         reader = self.user.per_candidate(clicks, requests.users, candidates)
         if self.gain is not None:

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import platform
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -62,3 +64,14 @@ def reuse_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+def in_parallel(work: Callable[[int, int], object], count: int, least: int) -> None:
+    """Calls `work(start, stop)` on parts of `range(count)`, in a thread each if every part has at least `least`."""
+    threads = min(torch.get_num_threads(), count // least)
+    if threads <= 1:
+        work(0, count)
+        return
+    bounds = [count * n // threads for n in range(threads + 1)]
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, bounds[:-1], bounds[1:]))

@@ -76,7 +76,7 @@ def contributions(scorer: Scorer, request: Requests, at: int) -> pl.DataFrame:
     if len(ranker.trees):
         import lightgbm
 
-        trees = lightgbm.Booster({"num_threads": 1}, model_str=ranker.trees.text)
+        trees = lightgbm.Booster(model_str=ranker.trees.text)
         *shares, base = np.asarray(trees.predict(table[:, ranker.trees.columns], pred_contrib=True, num_threads=1))[0]
         rows += [(*INPUTS[column], share) for column, share in zip(ranker.trees.columns, shares, strict=True)]
         rows.append(("any article's starting score", "base", base))

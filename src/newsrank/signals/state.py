@@ -155,10 +155,6 @@ class Signals:
             waiting[: len(kept)] = kept
             state.clock[QUEUE_END] -= len(waiting) - len(kept)
 
-    @property
-    def remembered_events(self) -> int:
-        return int(kernels.remembered(self.state)[:, SIZE].sum())
-
     def remembered_readers(self) -> Array:
         return np.flatnonzero(kernels.remembered(self.state)[1:, SIZE])
 

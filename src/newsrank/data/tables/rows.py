@@ -24,14 +24,21 @@ _TYPES = {
     VIEW: "view views viewed",
 }
 _FLAGS = {
-    True: "1 1.0 1,0 true t yes y x ja wahr sand oui vrai",
-    False: "0 0.0 0,0 false f no n nej nein falsch falsk non faux",
+    True: "true t yes y x ja wahr sand oui vrai",
+    False: "false f no n nej nein falsch falsk non faux",
 }
 STRAY = 60 * DAY  # an event this far outside the rest of the log has a wrong clock
 
 
 def _meaning(text: pl.Expr, words: dict) -> pl.Expr:
     return text.replace_strict({word: key for key, some in words.items() for word in some.split()}, default=None)
+
+
+def _flag(role: str) -> pl.Expr:
+    """A word, or a count."""
+    text = pl.col(role).str.normalize("NFKC").str.to_lowercase()
+    number = text.str.replace(",", ".").cast(pl.Float64, strict=False)
+    return pl.coalesce(_meaning(text, _FLAGS).cast(pl.Boolean), pl.when(number.is_finite()).then(number > 0))
 
 
 def _blank(role: str) -> pl.Expr:
@@ -48,6 +55,8 @@ def article_rows(batches: Iterable[pl.DataFrame], zone: str, order: DateOrder | 
     rows = pl.concat(batches).with_columns(id=pl.coalesce("id", "url"))
     _check_ids(rows, report, "id")
     rows = report.drop(rows, pl.col("id").is_null(), "articles with no id", "title", "articles")
+    only_id = pl.all_horizontal(pl.exclude("file", "line", "id").is_null())
+    rows = report.drop(rows, only_id, "articles with nothing but an id", "id", "articles")
     report.check("articles")
     rows = settle_times(rows.hstack(read_times(rows["published"])), zone, order, report)
     report.note(
@@ -114,7 +123,7 @@ def _batch(rows: pl.DataFrame, report: Report, coded: dict[str, _Coded]) -> pl.D
     times = read_times(rows["time"])
     rows = rows.hstack(times).with_columns(
         kind=_meaning(pl.col("type").str.to_lowercase().str.replace_all(r"[\W_]", ""), _TYPES).cast(pl.Int8),
-        flag=_meaning(pl.col("clicked").str.to_lowercase(), _FLAGS).cast(pl.Boolean),
+        flag=_flag("clicked"),
     )
     for bad, reason, value in (
         (pl.all_horizontal(pl.col(times.drop("utc").columns).is_null()), "events with no readable time", "time"),
@@ -136,7 +145,7 @@ def _batch(rows: pl.DataFrame, report: Report, coded: dict[str, _Coded]) -> pl.D
         "file", "line", "kind", "flag", *times.columns,
         *(pl.Series(role, codes.add(rows[role])) for role, codes in coded.items()),
         *(pl.when(pl.col(role).is_not_null()).then(pl.col(role).hash()).alias(role) for role in ("request", "event")),
-        pinned=_meaning(pl.col("pinned").str.to_lowercase(), _FLAGS).cast(pl.Boolean).fill_null(False),
+        pinned=_flag("pinned").fill_null(False),
     )  # fmt: skip
 
 

@@ -21,6 +21,7 @@ from newsrank.errors import UserError
 
 MAX_VALUE = 100_000  # characters, in a column that is used
 MAX_NESTING, MAX_KEYS = 4, 500  # how far into JSON objects columns are looked for
+_JSON = {".json", ".jsonl", ".ndjson"}
 EXACT_FLOATS: dict[Any, int] = {pl.Float32: 2**24, pl.Float64: 2**53}
 
 
@@ -59,10 +60,8 @@ class Reader:
             elif feed is not None and not suffixes & {".csv", ".tsv"}:
                 entries = read_feed(feed, path)
                 yield from self._objects([(range(1, len(entries) + 1), entries)], path, "entry")
-            elif first in (b"{", b"[") and not suffixes & {".csv", ".tsv"}:
-                text_files.copy_as_utf8(
-                    plain, text, self.encoding, path, by_line=bool(suffixes & {".jsonl", ".ndjson"})
-                )
+            elif (first in (b"{", b"[") and not suffixes & {".csv", ".tsv"}) or (first and suffixes & _JSON):
+                text_files.copy_as_utf8(plain, text, self.encoding, path, by_line=bool(suffixes & _JSON - {".json"}))
                 if text_files.is_json_lines(text):
                     yield from self._objects(text_files.json_lines(text, path), path, "line")
                 else:

@@ -7,6 +7,7 @@ from numba import njit
 
 from newsrank.data.dataset import Requests
 from newsrank.data.ragged import Array, for_kernel
+from newsrank.ops.hardware import in_parallel
 from newsrank.signals.kernels import CLICKS, EXPOSURES, LISTS, OWN, READS
 from newsrank.signals.state import HALF_LIVES
 
@@ -62,8 +63,11 @@ def inputs(requests: Requests, scores: Array, vectors: Array, kinds: Array, appe
     """[candidates, INPUTS]. Per article, `kinds` holds hashes of its category, subcategory and id."""
     out = np.empty((len(scores), len(INPUTS)), np.float32)
     lists = (x for ragged in (requests.histories, requests.candidates) for x in (ragged.values, ragged.offsets))
-    arrays = tuple(for_kernel(x, np.int64) for x in lists)
-    _fill(*arrays, scores, vectors, kinds, appeal, for_kernel(requests.signals, np.float32), out)
+    read, read_offsets, shown, shown_offsets = (for_kernel(x, np.int64) for x in lists)
+    rest = scores, vectors, kinds, appeal, for_kernel(requests.signals, np.float32), out
+    in_parallel(
+        lambda a, b: _fill(read, read_offsets[a : b + 1], shown, shown_offsets[a : b + 1], *rest), len(requests), 50
+    )
     return out
 
 

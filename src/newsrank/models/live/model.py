@@ -89,8 +89,12 @@ class Live(Model):
         super().__init__(settings)
         inner, train = settings.of_content(), prepared.train
         if train is not None:
-            early = ~last_share(train.impressions, 0 if settings.content == FROZEN else RANKER_SHARE)
-            train = TrainingData(train.data, train.impressions.take(np.flatnonzero(early)), inner.history)
+            early = (
+                slice(None)
+                if settings.content == FROZEN
+                else np.flatnonzero(~last_share(train.impressions, RANKER_SHARE))
+            )
+            train = TrainingData(train.data, train.impressions.take(early), inner.history)
         self.of_content = Prepared(train, prepared.values.setdefault("content", {}))
         self.content = entry(settings.content).build(inner, self.of_content)
         self.appeal = np.array(prepared.values.get("appeal", np.empty((0, 0))), np.float32)

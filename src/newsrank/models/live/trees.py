@@ -8,6 +8,7 @@ import numpy as np
 from numba import njit
 
 from newsrank.data.ragged import Array
+from newsrank.ops.hardware import in_parallel
 
 DEPTH = 6
 _LEAVES, _BLOCK = 1 << DEPTH, 64
@@ -43,12 +44,16 @@ class Trees:
         return len(self.leaves)
 
     def __call__(self, table: Array) -> Array:
-        return _walk(table, self.inputs, self.thresholds, self.leaves)
+        scores = np.zeros(len(table), np.float32)
+        in_parallel(
+            lambda a, b: _walk(table[a:b], self.inputs, self.thresholds, self.leaves, scores[a:b]), len(table), 2000
+        )
+        return scores
 
 
 @njit(cache=True, nogil=True)
-def _walk(table: Array, inputs: Array, thresholds: Array, leaves: Array) -> Array:
-    scores, nodes = np.zeros(len(table), np.float32), np.empty(_BLOCK, np.uint32)
+def _walk(table: Array, inputs: Array, thresholds: Array, leaves: Array, scores: Array) -> None:
+    nodes = np.empty(_BLOCK, np.uint32)
     for start in range(0, len(table), _BLOCK):
         rows, totals = table[start : start + _BLOCK], scores[start : start + _BLOCK]
         for tree in range(len(leaves)):
@@ -60,4 +65,3 @@ def _walk(table: Array, inputs: Array, thresholds: Array, leaves: Array) -> Arra
                     nodes[r] = node + node + np.uint32(rows[r, columns[node]] > bars[node])
             for r in range(np.uint64(len(rows))):
                 totals[r] += values[np.uint32(nodes[r] - _LEAVES)]
-    return scores
