@@ -113,6 +113,17 @@ def test_a_stopped_study_goes_on_and_reports_markets(run, tmp_path):
     assert set(results["tables"][0]["rows"][0]["markets"]) == {"en", "da"}
 
 
+def test_a_variant_can_train_a_model_per_market(tmp_path):
+    planted_log().save(tmp_path / "log")
+    data = newsrank.load(f"en={tmp_path / 'log'}", f"da={tmp_path / 'log'}")
+    (tmp_path / "r.toml").write_text(
+        '[[tables]]\ntitle = "T"\nmodels = ["dssm"]\nvariants.Single = { per_market = true, max_steps = 2 }'
+    )
+    row = newsrank.compare(data, tmp_path / "out", recipe=str(tmp_path / "r.toml"))["tables"][0]["rows"][0]
+    alone = newsrank.train(data, "dssm", market="da", max_steps=2).evaluate(data, market="da")
+    assert len(row["runs"][0]["training"]) == 2 and row["markets"]["da"] == pytest.approx(alone["auc"])
+
+
 def test_published_figures_stand_beside_ours_only_on_the_same_split(tmp_path, monkeypatch):
     (tmp_path / "r.toml").write_text(
         '[[tables]]\ntitle = "T"\nmodels = ["popular"]\npublished.mind-small-dev = { popular = 0.61 }'

@@ -26,6 +26,8 @@ def model_file(model: str, name: str) -> Path:
         if not (Path(model) / name).is_file():
             raise UserError(f"{model} has no {name}. Give the folder of a whole checkpoint.")
         return Path(model) / name
+    if model.startswith((".", "/", "~")):
+        raise UserError(f"There is no folder {model}. Check the path.")
     try:
         cached = try_to_load_from_cache(model, name)
         return Path(cached if isinstance(cached, str) else hf_hub_download(model, name))
