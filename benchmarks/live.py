@@ -80,5 +80,5 @@ def publisher():
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or ["accuracy", "replay", "ablation", "publisher"]:
-        for arguments in [[]] if part == "publisher" else [["ebnerd"], ["mind"]]:
+        for arguments in {"publisher": [[]], "ablation": [["ebnerd"]]}.get(part, [["ebnerd"], ["mind"]]):
             {"accuracy": accuracy, "replay": replay, "ablation": ablation, "publisher": publisher}[part](*arguments)
