@@ -10,7 +10,7 @@ from serving import server
 
 import newsrank
 
-SCALES = (0.5, 5)
+SCALES = (0.3, 3)
 
 
 def commands(folder, scale):

@@ -17,23 +17,21 @@ from newsrank.cache import BlobCache
 from newsrank.models.registry import entries
 from newsrank.text.language_model import shared_states
 
-EPOCHS = {"mind": 3, "ebnerd": 1}
+SAMPLES = {"": 12_800, "fim": 3200, "frozen": 3200, "tuned": 6400}
 WITH_PLM = [f"{name}+frozen" for name in ("nrms", "ebnr", "naml", "npa", "lstur", "fim")]
 
 
-def settings_of(name, plm, dataset):
+def settings_of(name, plm):
     if "epochs" not in entries()[name].settings.model_fields:
         return {}
-    settings = {"epochs": 1 if plm else EPOCHS[dataset], "precision": "fp32"}
-    settings |= {"max_steps": 80, "history": 20} if name.startswith("fim") else {}
-    return (
-        settings
-        | {
-            "": {},
-            "frozen": {"plm": "auto", "tune_layers": 0, "max_steps": 80},
-            "tuned": {"plm": "auto", "max_steps": 150},
-        }[plm]
-    )
+    settings = {"precision": "fp32", "patience": 0} | {
+        "": {},
+        "frozen": {"plm": "auto", "tune_layers": 0},
+        "tuned": {"plm": "auto"},
+    }[plm]
+    settings |= {"history": 10} if name.startswith("fim") else {}
+    samples = SAMPLES["fim" if name.startswith("fim") else plm]
+    return settings | {"max_steps": samples // entries()[name].settings.parse(settings).batch_size}
 
 
 def peak_gb():
@@ -63,7 +61,7 @@ def main(dataset, *labels):
         shared_states.set(BlobCache(Path(scratch, "states")))  # the first frozen row pays for the others' encoding
         for label in labels or [*entries(), *WITH_PLM, *["nrms+tuned"] * (dataset == "ebnerd")]:
             name, _, plm = label.partition("+")
-            row(label, *measure(data, name, settings_of(name, plm, dataset), usual), peak_gb())
+            row(label, *measure(data, name, settings_of(name, plm), usual), peak_gb())
 
 
 if __name__ == "__main__":

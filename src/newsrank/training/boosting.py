@@ -16,7 +16,7 @@ PATIENCE = 50  # trees with no gain on the held-out lists
 SMALL = 10_000  # lists: below this, trees are held back more, and a second fit includes the held-out lists
 # One thread: on a busy machine LightGBM's threads wait for each other and run thirty times slower, and on macOS they
 # crash beside PyTorch's OpenMP runtime. Rankers are fitted side by side instead.
-PARAMETERS = {
+PARAMETERS: dict[str, Any] = {
     "num_leaves": 31, "max_depth": DEPTH, "min_data_in_leaf": 100, "feature_fraction": 0.3, "lambda_l2": 10,
     "max_bin": 63, "use_missing": False, "feature_pre_filter": False, "metric": "None",
     "deterministic": True, "force_col_wise": True, "verbosity": -1, "num_threads": 1,
@@ -66,20 +66,30 @@ def _content_weight(lists: Lists) -> float:
     return float(best.x) / scale
 
 
-def _grow(settings: LiveSettings, trees: int, train: Lists, held_out: Lists | None, starts: list[Array]) -> Any:
+def _grow(settings: LiveSettings, trees: int, lists: Lists, columns: Array, weight: float, *parts: Array) -> Trees:
+    """From the content score on. `parts` mark the lists to learn from and, perhaps, those to stop early on."""
     import lightgbm  # slow to import
 
-    own: dict[str, Any] = {"learning_rate": settings.shrinkage, "seed": settings.seed}
-    own["objective"] = lambda scores, _: train.softmax(scores)[1:]
-    if len(train.labels) < SMALL:
-        own |= FOR_SMALL | {"learning_rate": settings.shrinkage / 2}
-    data = lightgbm.Dataset(train.table, train.labels.values, init_score=starts[0], params=PARAMETERS)
-    if held_out is None:
-        return lightgbm.train(PARAMETERS | own, data, trees)
-    check = data.create_valid(held_out.table, held_out.labels.values, init_score=starts[1])
-    stop = lightgbm.early_stopping(PATIENCE, verbose=False)
-    loss = lambda scores, _: ("loss", held_out.softmax(scores)[0], False)  # noqa: E731
-    return lightgbm.train(PARAMETERS | own, data, trees, [check], feval=loss, callbacks=[stop])
+    chosen = PARAMETERS | {"learning_rate": settings.shrinkage, "seed": settings.seed}
+    if parts[0].sum() < SMALL:
+        chosen |= FOR_SMALL | {"learning_rate": settings.shrinkage / 2}
+    content, binned = [lists.take(rows, slice(1)) for rows in parts], list[Any]()
+    for rows, own in zip(parts, content, strict=True):  # each copy of the inputs is let go once it is binned
+        options: dict[str, Any] = {
+            "init_score": own.table[:, 0] * weight,
+            "params": chosen,
+            "reference": binned[0] if binned else None,
+        }
+        binned.append(lightgbm.Dataset(lists.take(rows, columns).table, own.labels.values, **options).construct())
+    booster = lightgbm.train(
+        chosen | {"objective": lambda scores, _: content[0].softmax(scores)[1:]},
+        binned[0],
+        trees,
+        binned[1:],
+        feval=lambda scores, _: ("loss", content[1].softmax(scores)[0], False),
+        callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)] if binned[1:] else [],
+    )
+    return Trees(booster.model_to_string(), columns)
 
 
 def fit_ranker(
@@ -91,17 +101,11 @@ def fit_ranker(
     ranker = Ranker({0: weight}, Trees("", columns))
     if not (early.any() and late.sum() > 1 and len(columns) and settings.trees):
         return ranker, {"lists": int(usable.sum()), "trees": 0}
-
-    def start(rows: Array) -> Array:
-        return lists.take(rows, slice(1)).table[:, 0] * weight
-
-    train, held_out = lists.take(early, columns), lists.take(late)
-    booster = _grow(settings, settings.trees, train, lists.take(late, columns), [start(early), start(late)])
-    boosted = Ranker({0: weight}, Trees(booster.model_to_string(), columns))
+    boosted = Ranker({0: weight}, _grow(settings, settings.trees, lists, columns, weight, early, late))
+    held_out = lists.take(late)
     before, after = (per_impression(held_out.labels, x(held_out.table))[:, 0] for x in (ranker, boosted))
     if (after - before).mean() <= margin * (after - before).std() / len(after) ** 0.5:
         return ranker, {"lists": int(usable.sum()), "trees": 0, "auc": float(before.mean())}
     if settings.refit or usable.sum() < SMALL:
-        booster = _grow(settings, len(boosted.trees), lists.take(usable, columns), None, [start(usable)])
-        boosted = Ranker({0: weight}, Trees(booster.model_to_string(), columns))
+        boosted = Ranker({0: weight}, _grow(settings, len(boosted.trees), lists, columns, weight, usable))
     return boosted, {"lists": int(usable.sum()), "trees": len(boosted.trees), "auc": float(after.mean())}

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from newsrank.data.dataset import Dataset, Impressions, Protocol, Requests
-from newsrank.data.ragged import Array, Ragged
+from newsrank.data.ragged import Array, Ragged, grown
 from newsrank.errors import UserError
 from newsrank.evaluation.scoring import replay_for, requests_of
 from newsrank.models.live import regimes
@@ -80,21 +80,23 @@ def _shortlists(scorer: Scorer, data: Dataset, split: Impressions) -> Iterator[B
 
 def _lists(scorer: Scorer, batches: Iterator[Batch], late: Array) -> tuple[Lists, Array] | None:
     """The rankers' inputs, and the regimes that each list allows."""
-    model, tables, labels, held_out, possible = scorer.model, [], [], [], []
+    model, size, labels, held_out, possible = scorer.model, 0, [], [], []
     assert isinstance(model, Live)
+    table = np.empty(
+        (min(model.settings.max_candidates, 10**6), len(INPUTS)), np.float32
+    )  # untouched pages cost nothing
     with progress("Replaying", len(late), "lists") as advance, torch.inference_mode():
         for rows, requests, clicked, keep in batches:
-            table = model.inputs(*scorer.on_device(scorer.located(requests)))
-            tables.append(table if keep is None else table[keep])
+            inputs = model.inputs(*scorer.on_device(scorer.located(requests)))[slice(None) if keep is None else keep]
+            table, size = grown(table, size + len(inputs)), size + len(inputs)
+            table[size - len(inputs) : size] = inputs
             labels.append(clicked if keep is None else clicked.where(keep))
             held_out.append(late[rows])
             possible.append(regimes.possible(requests))
             advance(len(rows))
-    return (
-        (Lists(np.concatenate(tables), Ragged.concat(labels), np.concatenate(held_out)), np.concatenate(possible))
-        if tables
-        else None
-    )
+    if not size:
+        return None
+    return Lists(table[:size], Ragged.concat(labels), np.concatenate(held_out)), np.concatenate(possible)
 
 
 def _sample(data: Dataset, split: Impressions, limit: int, seed: int) -> Impressions:
@@ -135,6 +137,7 @@ def _jobs(
             if made is not None and regime in names and made[1][:, at].any():
                 groups = {"history"} if split.sampled and kind == "shown" else groups
                 yield f"{kind}-{regime}", made[0], made[1][:, at], columns(groups & set(model.settings.signals))
+        del made  # before the next table is filled
 
 
 def fit_rankers(model: Live, prepared: Prepared, data: Dataset, split: Impressions) -> dict[str, Any]:
@@ -148,6 +151,7 @@ def fit_rankers(model: Live, prepared: Prepared, data: Dataset, split: Impressio
         for name, lists, usable, chosen in _jobs(scorer, data, split, shown):
             log.info("Fitting the ranker %s on %s lists", name, f"{usable.sum():,}")
             fits[name] = threads.submit(fit_ranker, lists, usable, chosen, settings, MARGINS[name.partition("-")[2]])
+            del lists
             if len(running := [fit for fit in fits.values() if not fit.done()]) >= side_by_side:
                 wait(running, return_when=FIRST_COMPLETED)
     rankers = {name: fit.result()[0] for name, fit in fits.items()}
