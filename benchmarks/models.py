@@ -17,7 +17,7 @@ from newsrank.cache import BlobCache
 from newsrank.models.registry import entries
 from newsrank.text.language_model import shared_states
 
-SAMPLES = {"": 12_800, "fim": 3200, "frozen": 3200, "tuned": 6400}
+SAMPLES = {"": 9600, "fim": 2560, "frozen": 2560, "tuned": 5120}
 WITH_PLM = [f"{name}+frozen" for name in ("nrms", "ebnr", "naml", "npa", "lstur", "fim")]
 
 
