@@ -79,5 +79,5 @@ def test_the_docs_name_every_model_and_their_links_lead_somewhere():
     listed = (ROOT / "docs" / "models.md").read_text()
     assert not [name for name in entries() if f"`{name}`" not in listed and name != "fastformer"]
     for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
-        for link in re.findall(r"\]\((?!http)([\w./-]+\.\w+)", page.read_text()):
+        for link in re.findall(r"\]\((?!http|#)([^)#]+)", re.sub(r"(?s)```.*?```", "", page.read_text())):
             assert (page.parent / link).exists(), (page, link)
