@@ -17,7 +17,14 @@ def commands(folder, scale):
     log, data, tables = folder / "log", folder / "data", folder / "tables"
     lines = {
         "simulate": ["simulate", f"--scale={scale}", "--seed=7", "-o", log],
-        "simulate tables": ["simulate", f"--scale={scale}", "--seed=7", "--format=tables", "-o", tables],
+        "simulate tables": [
+            "simulate",
+            f"--scale={scale}",
+            "--seed=7",
+            "--format=tables",
+            "-o",
+            tables,
+        ],
         "import": ["import", log, "-o", data],
         "import tables": [
             "import",
@@ -31,7 +38,14 @@ def commands(folder, scale):
         "info": ["info", data],
         "models": ["models"],
         "train live": ["train", data, "-o", folder / "live"],
-        "train nrms, an epoch": ["train", data, "--model=nrms", *sets(epochs=1), "-o", folder / "nrms"],
+        "train nrms, an epoch": [
+            "train",
+            data,
+            "--model=nrms",
+            *sets(epochs=1),
+            "-o",
+            folder / "nrms",
+        ],
         "evaluate live": ["evaluate", folder / "live", data],
         "evaluate live --pool": ["evaluate", folder / "live", data, "--pool"],
         "predict live": ["predict", folder / "live", data, "-o", folder / "out.zip"],
@@ -73,7 +87,8 @@ def routes(folder):
             {"id": f"new{next(numbers)}", "title": f"Story {next(numbers)}", "published": published}
         ],
         "POST /v1/events": lambda: [
-            {"id": str(next(numbers)), "type": "click", "user": "U1", "article": id} for id in ids[:40]
+            {"id": str(next(numbers)), "type": "click", "user": "U1", "article": id}
+            for id in ids[:40]
         ],
         "POST /v1/recommend": lambda: {"user": "U1"},
         "POST /v1/rank": lambda: {"user": "U1", "candidates": ids[:100]},
@@ -81,22 +96,38 @@ def routes(folder):
         "POST /v1/models": lambda: {"path": str(folder / "live")},
         "PUT /v1/flights/f": lambda: {"arms": arms},
     }
-    others = ["GET /v1/flights/f", "GET /v1/rules", "GET /metrics", "GET /console", "GET /console/articles?q=win"]
-    others += ["GET /console/preview?user=U1&article=new0", "DELETE /v1/articles/N2", "DELETE /v1/users/U2"]
+    others = [
+        "GET /v1/flights/f",
+        "GET /v1/rules",
+        "GET /metrics",
+        "GET /console",
+        "GET /console/articles?q=win",
+    ]
+    others += [
+        "GET /console/preview?user=U1&article=new0",
+        "DELETE /v1/articles/N2",
+        "DELETE /v1/users/U2",
+    ]
     with server(folder, "live", "--dataset=data") as client:
         requests = bodies | dict.fromkeys(others, lambda: None)
         times = {
-            name: seconds(lambda name=name, body=body: client.request(*name.split(), json=body()), 3)
+            name: seconds(
+                lambda name=name, body=body: client.request(*name.split(), json=body()), 3
+            )
             for name, body in requests.items()
         }
-        return times | {"load_store()": seconds(lambda: newsrank.load_store(str(folder / "newsrank.db")), 2)}
+        return times | {
+            "load_store()": seconds(lambda: newsrank.load_store(str(folder / "newsrank.db")), 2)
+        }
 
 
 if __name__ == "__main__":
     table = defaultdict(list)
     for scale in SCALES:
         with tempfile.TemporaryDirectory() as scratch:
-            for name, time in (commands(Path(scratch), scale) | calls(Path(scratch)) | routes(Path(scratch))).items():
+            for name, time in (
+                commands(Path(scratch), scale) | calls(Path(scratch)) | routes(Path(scratch))
+            ).items():
                 table[name].append(time)
     row("Interface", "Small (ms)", "Ten times as large (ms)", "Ratio")
     for name, (small, large) in table.items():

@@ -21,13 +21,28 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 def command(*arguments, cold=False):
     """A command's JSON, with its `wall` seconds and its peak `gb`. If `cold`, it finds no cached encodings."""
     with tempfile.TemporaryDirectory() as cache:
-        start, environment = time.perf_counter(), os.environ | ({"NEWSRANK_CACHE": cache} if cold else {})
-        line = [sys.executable, "-c", _LAUNCH, sys.executable, "-m", "newsrank", *map(str, arguments), "--json"]
+        start, environment = (
+            time.perf_counter(),
+            os.environ | ({"NEWSRANK_CACHE": cache} if cold else {}),
+        )
+        line = [
+            sys.executable,
+            "-c",
+            _LAUNCH,
+            sys.executable,
+            "-m",
+            "newsrank",
+            *map(str, arguments),
+            "--json",
+        ]
         done = subprocess.run(line, capture_output=True, text=True, env=environment)
     if done.returncode:
         sys.exit(done.stderr)
     result, peak = map(json.loads, done.stdout.splitlines())
-    return (result if isinstance(result, dict) else {}) | {"wall": time.perf_counter() - start, "gb": peak / 2**20}
+    return (result if isinstance(result, dict) else {}) | {
+        "wall": time.perf_counter() - start,
+        "gb": peak / 2**20,
+    }
 
 
 def sets(**settings):
@@ -46,13 +61,21 @@ def seconds(work, repeats=1):
 
 def yardstick(*jobs):
     script = SHARED / "tools" / "yardstick.py"
-    return json.loads(subprocess.run([sys.executable, script, *jobs], capture_output=True, check=True).stdout)
+    return json.loads(
+        subprocess.run([sys.executable, script, *jobs], capture_output=True, check=True).stdout
+    )
 
 
 def row(*cells):
     """Prints a row of a Markdown table."""
     spelt = (
-        x if not isinstance(x, float) else f"{x:,.0f}" if abs(x) >= 100 else f"{x:.1f}" if abs(x) >= 1 else f"{x:.3f}"
+        x
+        if not isinstance(x, float)
+        else f"{x:,.0f}"
+        if abs(x) >= 100
+        else f"{x:.1f}"
+        if abs(x) >= 1
+        else f"{x:.3f}"
         for x in cells
     )
     print("|", " | ".join(map(str, spelt)), "|", flush=True)

@@ -56,9 +56,21 @@ def measure(data, name, settings, usual):
 
 def main(dataset, *labels):
     data, usual = newsrank.load(DATA / dataset), yardstick("nrms-train")["nrms-train"]
-    row("Model", "AUC", "MRR", "nDCG@5", "nDCG@10", "Samples/s", f"x the yardstick's NRMS ({usual})", "Pairs/s", "GB")
+    row(
+        "Model",
+        "AUC",
+        "MRR",
+        "nDCG@5",
+        "nDCG@10",
+        "Samples/s",
+        f"x the yardstick's NRMS ({usual})",
+        "Pairs/s",
+        "GB",
+    )
     with tempfile.TemporaryDirectory() as scratch:
-        shared_states.set(BlobCache(Path(scratch, "states")))  # the first frozen row pays for the others' encoding
+        shared_states.set(
+            BlobCache(Path(scratch, "states"))
+        )  # the first frozen row pays for the others' encoding
         for label in labels or [*entries(), *WITH_PLM, *["nrms+tuned"] * (dataset == "ebnerd")]:
             name, _, plm = label.partition("+")
             row(label, *measure(data, name, settings_of(name, plm), usual), peak_gb())

@@ -26,10 +26,22 @@ with tempfile.NamedTemporaryFile(suffix=".npy") as vectors:
         "head_dim": 20,
         "attention_hidden_dim": 200,
     }
-    training = {"loss": "cross_entropy_loss", "dropout": 0.2, "batch_size": BATCH, "support_quick_scoring": True}
-    files = {"wordEmb_file": vectors.name, "wordDict_file": "", "userDict_file": "", "data_format": "news"}
+    training = {
+        "loss": "cross_entropy_loss",
+        "dropout": 0.2,
+        "batch_size": BATCH,
+        "support_quick_scoring": True,
+    }
+    files = {
+        "wordEmb_file": vectors.name,
+        "wordDict_file": "",
+        "userDict_file": "",
+        "data_format": "news",
+    }
     model = NRMSModel(
-        prepare_hparams(None, model_type="nrms", **sizes, **training, **files), lambda *_, **__: None, seed=0
+        prepare_hparams(None, model_type="nrms", **sizes, **training, **files),
+        lambda *_, **__: None,
+        seed=0,
     )
 batch = {
     "clicked_title_batch": rng.integers(WORDS, size=(BATCH, 50, 20)),

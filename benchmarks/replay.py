@@ -18,7 +18,10 @@ model, dev, ids = (
     data.splits["dev"],
     data.articles["id"].to_numpy(),
 )
-expected, histories = dev.candidates.with_values(model.predict(data)["score"].to_numpy()), dev.histories("live", 200)
+expected, histories = (
+    dev.candidates.with_values(model.predict(data)["score"].to_numpy()),
+    dev.histories("live", 200),
+)
 log = Events.merge(*Replay(data, Signals()).batches(NEVER))
 events = pl.DataFrame(
     {
@@ -29,13 +32,16 @@ events = pl.DataFrame(
     }
 )
 events = events.with_columns(
-    id=pl.int_range(pl.len()).cast(pl.String), time=pl.col("time").cast(pl.Datetime("us", "UTC")).dt.strftime("%+")
+    id=pl.int_range(pl.len()).cast(pl.String),
+    time=pl.col("time").cast(pl.Datetime("us", "UTC")).dt.strftime("%+"),
 )
 with tempfile.TemporaryDirectory() as folder:
     model.save(f"{folder}/live")
     with server(folder, "live") as client:
         for part in (
-            data.articles.filter(~pl.col("missing")).select("id", "title", "category", "subcategory").iter_slices(5000)
+            data.articles.filter(~pl.col("missing"))
+            .select("id", "title", "category", "subcategory")
+            .iter_slices(5000)
         ):
             client.put("/v1/articles", json=part.to_dicts())
         for part in events.iter_slices(10_000):
@@ -50,7 +56,16 @@ with tempfile.TemporaryDirectory() as folder:
             }
             scores = {
                 item["id"]: item["score"]
-                for item in client.post("/v1/rank", json=ask | {"candidates": shown}).json()["items"]
+                for item in client.post("/v1/rank", json=ask | {"candidates": shown}).json()[
+                    "items"
+                ]
             }
             gaps.append(np.abs([scores[id] for id in shown] - expected[at]).max())
-row("impressions", len(gaps), "within 0.0001", int(np.sum(np.array(gaps) < 1e-4)), "largest gap", f"{max(gaps):.2g}")
+row(
+    "impressions",
+    len(gaps),
+    "within 0.0001",
+    int(np.sum(np.array(gaps) < 1e-4)),
+    "largest gap",
+    f"{max(gaps):.2g}",
+)

@@ -20,7 +20,9 @@ TINY = "google/bert_uncased_L-2_H-128_A-2"  # so that the one-off encoding, whic
 
 def bare_polars(log):
     for file in log.glob("*/behaviors.tsv"):
-        pl.read_csv(file, separator="\t", has_header=False, quote_char=None).with_columns(pl.nth(3, 4).str.split(" "))
+        pl.read_csv(file, separator="\t", has_header=False, quote_char=None).with_columns(
+            pl.nth(3, 4).str.split(" ")
+        )
         pl.read_csv(file.with_name("news.tsv"), separator="\t", has_header=False, quote_char=None)
 
 
@@ -43,7 +45,10 @@ def mind(folder, scale):
     )
     for name in "nrms", "live":
         yield f"evaluate {name}", command("evaluate", folder / name, data, cold=True)
-        yield f"predict {name}", command("predict", folder / name, data, "-o", folder / f"{name}.zip", cold=True)
+        yield (
+            f"predict {name}",
+            command("predict", folder / name, data, "-o", folder / f"{name}.zip", cold=True),
+        )
     yield "polars reads and splits", {"wall": seconds(lambda: bare_polars(log)), "gb": ""}
 
 
@@ -51,7 +56,9 @@ def tables(folder, scale):
     rng, count = np.random.default_rng(0), int(10_000_000 * scale)
     ids = pl.Series([f"article-{n}" for n in range(count // 100)])
     pl.DataFrame({"id": ids, "headline": "Headline of " + ids}).write_csv(folder / "articles.csv")
-    times = pl.Series(np.sort(rng.integers(60 * 86400, size=count)) * 1000 + 1_700_000_000_000).cast(pl.Datetime("ms"))
+    times = pl.Series(
+        np.sort(rng.integers(60 * 86400, size=count)) * 1000 + 1_700_000_000_000
+    ).cast(pl.Datetime("ms"))
     events = {
         "reader": "reader-" + pl.Series(rng.integers(count // 10, size=count)).cast(pl.String),
         "article": ids.gather(rng.integers(len(ids), size=count)),
@@ -61,7 +68,13 @@ def tables(folder, scale):
     yield (
         "import events",
         command(
-            "import", "--articles", folder / "articles.csv", "--events", folder / "events.csv", "-o", folder / "data"
+            "import",
+            "--articles",
+            folder / "articles.csv",
+            "--events",
+            folder / "events.csv",
+            "-o",
+            folder / "data",
         ),
     )
 
@@ -73,12 +86,16 @@ def metrics():
     theirs = (
         seconds(
             lambda: [
-                (roc_auc_score(labels[n], scores[n]), ndcg_score([labels[n]], [scores[n]], k=10)) for n in range(300)
+                (roc_auc_score(labels[n], scores[n]), ndcg_score([labels[n]], [scores[n]], k=10))
+                for n in range(300)
             ]
         )
         / 300
     )
-    row("metrics, against scikit-learn", theirs / (seconds(lambda: per_impression(labels, scores.values), 2) / count))
+    row(
+        "metrics, against scikit-learn",
+        theirs / (seconds(lambda: per_impression(labels, scores.values), 2) / count),
+    )
 
 
 if __name__ == "__main__":

@@ -36,10 +36,15 @@ def server(folder, *arguments):
     line = [sys.executable, "-m", "newsrank", "serve", *map(str, arguments), f"--port={port}"]
     with (
         subprocess.Popen(
-            line, cwd=folder, env=os.environ | {"NEWSRANK_ADMIN_KEY": KEY}, stderr=subprocess.DEVNULL
+            line,
+            cwd=folder,
+            env=os.environ | {"NEWSRANK_ADMIN_KEY": KEY},
+            stderr=subprocess.DEVNULL,
         ) as process,
         httpx.Client(
-            base_url=f"http://127.0.0.1:{port}", headers={"authorization": f"Bearer {KEY}"}, timeout=600
+            base_url=f"http://127.0.0.1:{port}",
+            headers={"authorization": f"Bearer {KEY}"},
+            timeout=600,
         ) as client,
     ):
         client.event_hooks["response"] = [httpx.Response.raise_for_status]
@@ -62,11 +67,14 @@ class Connections:
         self.port, self.idle = port, []
 
     async def send(self, path, body=None):
-        reader, writer = self.idle.pop() if self.idle else await asyncio.open_connection("127.0.0.1", self.port)
+        reader, writer = (
+            self.idle.pop() if self.idle else await asyncio.open_connection("127.0.0.1", self.port)
+        )
         content = b"" if body is None else json.dumps(body).encode()
         start = f"{'GET' if body is None else 'POST'} {path} HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {KEY}\r\n"
         writer.write(
-            f"{start}content-type: application/json\r\ncontent-length: {len(content)}\r\n\r\n".encode() + content
+            f"{start}content-type: application/json\r\ncontent-length: {len(content)}\r\n\r\n".encode()
+            + content
         )
         head = await reader.readuntil(b"\r\n\r\n")
         await reader.readexactly(int(head.partition(b"content-length: ")[2].split()[0]))
@@ -98,7 +106,10 @@ async def in_turn(port, request):
 
 
 def events(rng, ids, readers, times):
-    articles, kinds = (len(ids) * rng.random(len(readers)) ** 3).astype(int), ["impression", "click"]
+    articles, kinds = (
+        (len(ids) * rng.random(len(readers)) ** 3).astype(int),
+        ["impression", "click"],
+    )
     return [
         {
             "id": str(n := next(_numbers)),
@@ -112,9 +123,15 @@ def events(rng, ids, readers, times):
 
 
 def measure(folder, model, count):
-    rng, table = np.random.default_rng(0), World(10, count, 1).articles.select("id", "title", "category", "subcategory")
+    rng, table = (
+        np.random.default_rng(0),
+        World(10, count, 1).articles.select("id", "title", "category", "subcategory"),
+    )
     ids = table["id"].to_list()
-    articles = [x | {"published": to_datetime(now() - rng.integers(2 * DAY)).isoformat()} for x in table.to_dicts()]
+    articles = [
+        x | {"published": to_datetime(now() - rng.integers(2 * DAY)).isoformat()}
+        for x in table.to_dicts()
+    ]
     with server(folder, model, f"--store={count}.db") as client:
         for start in range(0, count, 5000):
             client.put("/v1/articles", json=articles[start : start + 5000])
@@ -122,7 +139,10 @@ def measure(folder, model, count):
         times = np.sort(now() - rng.integers(12 * HOUR, size=len(readers)))
         for start in range(0, len(readers), 10_000):
             client.post(
-                "/v1/events", json=events(rng, ids, readers[start : start + 10_000], times[start : start + 10_000])
+                "/v1/events",
+                json=events(
+                    rng, ids, readers[start : start + 10_000], times[start : start + 10_000]
+                ),
             )
         client.post("/v1/recommend", json={})
 
@@ -130,7 +150,9 @@ def measure(folder, model, count):
             return "/v1/recommend", {"user": f"U{rng.integers(READERS)}"}
 
         def rank():
-            return "/v1/rank", recommend()[1] | {"candidates": [ids[n] for n in rng.choice(count, 100, replace=False)]}
+            return "/v1/rank", recommend()[1] | {
+                "candidates": [ids[n] for n in rng.choice(count, 100, replace=False)]
+            }
 
         def batch():
             return "/v1/events", events(rng, ids, rng.integers(READERS, size=40), [now()] * 40)
@@ -138,16 +160,22 @@ def measure(folder, model, count):
         async def loaded(request):
             return (
                 await asyncio.gather(
-                    at_rate(port, RATE, SECONDS, request), at_rate(port, EVENTS_A_SECOND / 40, SECONDS, batch)
+                    at_rate(port, RATE, SECONDS, request),
+                    at_rate(port, EVENTS_A_SECOND / 40, SECONDS, batch),
                 )
             )[0]
 
         async def during_upload():
-            new = [x | {"id": f"new {x['id']}", "title": f"{x['title']} again"} for x in articles[:3000]]
+            new = [
+                x | {"id": f"new {x['id']}", "title": f"{x['title']} again"}
+                for x in articles[:3000]
+            ]
             return (
                 await asyncio.gather(
                     at_rate(port, 50, 5, recommend),
-                    Connections(port).send("/v1/events", events(rng, ids, readers[:10_000], times[-10_000:])),
+                    Connections(port).send(
+                        "/v1/events", events(rng, ids, readers[:10_000], times[-10_000:])
+                    ),
                     asyncio.to_thread(client.put, "/v1/articles", json=new),
                 )
             )[0]

@@ -15,7 +15,9 @@ for label, name, settings in (
     ("nrms + BERT-Base", "nrms", {"plm": "google-bert/bert-base-uncased"}),
 ):
     model = newsrank.train(data, name, epochs=0, batch_size=32, **settings).model.train()
-    rows, requests = Samples(data, train, np.arange(len(train)), model.settings).batch(0, 32).compact()
+    rows, requests = (
+        Samples(data, train, np.arange(len(train)), model.settings).batch(0, 32).compact()
+    )
     features = model.features(data.articles[rows])
 
     def step(model=model, features=features, requests=requests):
@@ -23,5 +25,9 @@ for label, name, settings in (
         model(features, requests)[0].backward()
 
     time = seconds(step, 2)
-    gradients = [x.grad._values() if x.grad.is_sparse else x.grad for x in model.parameters() if x.grad is not None]
+    gradients = [
+        x.grad._values() if x.grad.is_sparse else x.grad
+        for x in model.parameters()
+        if x.grad is not None
+    ]
     row(label, 32, time, sum(x.numel() for x in gradients) * 4 / 1e6)

@@ -12,7 +12,9 @@ class Fastformer(UserEncoder):
     def __init__(self, width, settings, prepared):
         super().__init__()
         self.query, self.key, self.out = (nn.Linear(width, width) for _ in range(3))
-        self.pools = nn.ModuleList(AdditivePooling(width, settings.attention_size) for _ in range(3))
+        self.pools = nn.ModuleList(
+            AdditivePooling(width, settings.attention_size) for _ in range(3)
+        )
 
     def forward(self, clicks, users):  # clicks.values is [all clicks of the batch, width]
         query = clicks.with_values(self.query(clicks.values))
@@ -21,4 +23,6 @@ class Fastformer(UserEncoder):
         return self.pools[2](clicks.with_values(value + query.values))
 
 
-register_two_tower("fastformer", "Additive attention over clicks", CnnEncoder, Fastformer, CnnSettings)
+register_two_tower(
+    "fastformer", "Additive attention over clicks", CnnEncoder, Fastformer, CnnSettings
+)

@@ -12,7 +12,11 @@ from newsrank.cli import main
 from newsrank.progress import log
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 pytest_plugins = ["servers"]
@@ -62,8 +66,15 @@ def simulated(simulated_folder):
 def models(tmp_path_factory, simulated):
     """`models(name)` is the folder of a model trained on the simulated log."""
     folder = tmp_path_factory.mktemp("models")
-    own = {"live": {"plm": TINY, "trees": 60}, "similarity": {"plm": TINY}, "nrms": {"max_steps": 8}}
-    own |= {"fim": {"max_steps": 4, "history": 8, "patience": 0}, "lstur": {"max_steps": 2, "patience": 0}}
+    own = {
+        "live": {"plm": TINY, "trees": 60},
+        "similarity": {"plm": TINY},
+        "nrms": {"max_steps": 8},
+    }
+    own |= {
+        "fim": {"max_steps": 4, "history": 8, "patience": 0},
+        "lstur": {"max_steps": 2, "patience": 0},
+    }
 
     def trained(name):
         if not (folder / name).exists():

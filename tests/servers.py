@@ -27,7 +27,9 @@ class Server(httpx.Client):
 
     def __init__(self, port):
         super().__init__(
-            base_url=f"http://127.0.0.1:{port}", headers={"authorization": f"Bearer {ADMIN_KEY}"}, timeout=120
+            base_url=f"http://127.0.0.1:{port}",
+            headers={"authorization": f"Bearer {ADMIN_KEY}"},
+            timeout=120,
         )
 
     def is_ready(self):
@@ -43,12 +45,15 @@ class Server(httpx.Client):
 
     def publish(self, *articles):
         return self.call(
-            "PUT", "/v1/articles", [{"id": x, "title": f"Story {x}"} if isinstance(x, str) else x for x in articles]
+            "PUT",
+            "/v1/articles",
+            [{"id": x, "title": f"Story {x}"} if isinstance(x, str) else x for x in articles],
         )
 
     def report(self, user, *articles, type="click", **more):
         events = [
-            {"id": f"e{next(_ids)}", "type": type, "user": user, "article": article} | more for article in articles
+            {"id": f"e{next(_ids)}", "type": type, "user": user, "article": article} | more
+            for article in articles
         ]
         return self.call("POST", "/v1/events", events)
 
@@ -58,7 +63,9 @@ class Server(httpx.Client):
     def ids(self, **ask):
         return [
             item["id"]
-            for item in self.call("POST", "/v1/rank" if "candidates" in ask else "/v1/recommend", ask)["items"]
+            for item in self.call(
+                "POST", "/v1/rank" if "candidates" in ask else "/v1/recommend", ask
+            )["items"]
         ]
 
     def scores(self, candidates, **ask):
@@ -94,16 +101,23 @@ def serve(tmp_path, monkeypatch):
         if process:
             flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
             with (tmp_path / "server.log").open("a") as log:
-                server.process = spawn("serve", *models, f"--port={port}", *flags, stdout=log, stderr=log, cwd=tmp_path)
+                server.process = spawn(
+                    "serve", *models, f"--port={port}", *flags, stdout=log, stderr=log, cwd=tmp_path
+                )
             server.stop = lambda: (server.process.terminate(), server.process.wait())
             alive = lambda: server.process.poll() is None  # noqa: E731
         else:
             app = create_app(Options(models=list(map(str, models)), port=port, **options))
             server.desk = app.state.desk
-            running = uvicorn.Server(uvicorn.Config(app, port=port, log_config=None, access_log=False))
+            running = uvicorn.Server(
+                uvicorn.Config(app, port=port, log_config=None, access_log=False)
+            )
             thread = threading.Thread(target=running.run)
             thread.start()
-            server.stop, alive = lambda: (setattr(running, "should_exit", True), thread.join()), thread.is_alive
+            server.stop, alive = (
+                lambda: (setattr(running, "should_exit", True), thread.join()),
+                thread.is_alive,
+            )
         started.append(server)
         eventually(lambda: server.is_ready() or not alive(), 300)
         assert alive()
@@ -121,7 +135,9 @@ class Postgres:
         self.user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         if self.user:
             shutil.chown(folder, self.user)
-        self.run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-sync", folder / "data")
+        self.run(
+            "initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-sync", folder / "data"
+        )
         self.start()
 
     def run(self, program, *arguments):
@@ -135,7 +151,17 @@ class Postgres:
 
     def start(self):
         options = f"-p {self.port} -k {self.folder} -h 127.0.0.1"
-        self.run("pg_ctl", "-D", self.folder / "data", "-l", self.folder / "log", "-o", options, "-w", "start")
+        self.run(
+            "pg_ctl",
+            "-D",
+            self.folder / "data",
+            "-l",
+            self.folder / "log",
+            "-o",
+            options,
+            "-w",
+            "start",
+        )
 
     def stop(self):
         self.run("pg_ctl", "-D", self.folder / "data", "-m", "immediate", "-w", "stop")
@@ -148,7 +174,10 @@ class Postgres:
 
 @pytest.fixture(scope="session")
 def postgres():
-    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), *filter(None, [shutil.which("initdb")])]
+    found = [
+        *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")),
+        *filter(None, [shutil.which("initdb")]),
+    ]
     if not found:
         pytest.skip("PostgreSQL is not installed")
     with tempfile.TemporaryDirectory() as folder:
@@ -167,7 +196,9 @@ def store(request, tmp_path):
 
 
 def query(url, statement):
-    engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool, isolation_level="AUTOCOMMIT")
+    engine = sqlalchemy.create_engine(
+        url, poolclass=sqlalchemy.NullPool, isolation_level="AUTOCOMMIT"
+    )
     with engine.connect() as db:
         result = db.exec_driver_sql(statement)
         return [tuple(row) for row in result] if result.returns_rows else None
@@ -181,6 +212,9 @@ def page():
     with sync_playwright() as playwright:
         page, surprises = playwright.chromium.launch(executable_path=path).new_page(), []
         page.on("dialog", lambda dialog: (surprises.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: request.is_navigation_request() or surprises.append(request.url))
+        page.on(
+            "request",
+            lambda request: request.is_navigation_request() or surprises.append(request.url),
+        )
         yield page
         assert not surprises

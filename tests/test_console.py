@@ -64,7 +64,11 @@ def test_an_editor_pins_blocks_undoes_and_previews(page, server):
 def test_why_this_and_why_not_this(page, server):
     server.report("u", "a1")
     answer = server.recommend(user="u")
-    missing = next(f"a{n}" for n in range(2, 15) if f"a{n}" not in str(answer["items"]).replace("'", " ").split())
+    missing = next(
+        f"a{n}"
+        for n in range(2, 15)
+        if f"a{n}" not in str(answer["items"]).replace("'", " ").split()
+    )
     sign_in(page, server)
     go(page, "Requests")
     page.get_by_role("link", name=answer["request_id"]).click()
@@ -92,7 +96,11 @@ def test_a_flight_is_started_read_and_promoted(page, server):
 
 
 def test_every_page_fits_a_phone_and_works_by_keyboard(page, server):
-    server.call("PUT", "/v1/flights/f", {"arms": [{"name": x, "model": x, "share": 1} for x in ("trending", "live")]})
+    server.call(
+        "PUT",
+        "/v1/flights/f",
+        {"arms": [{"name": x, "model": x, "share": 1} for x in ("trending", "live")]},
+    )
     server.rule("pin", article="nasty", position=1)
     server.report("u", "nasty", type="impression")
     request = server.recommend(user="u")["request_id"]
@@ -115,19 +123,31 @@ def test_every_page_fits_a_phone_and_works_by_keyboard(page, server):
             page.keyboard.press("Tab")
             reached.add(controls.evaluate_all("all => all.indexOf(document.activeElement)"))
         assert reached >= set(range(controls.count())), path
-        assert controls.evaluate_all("all => all.every(x => x.innerText || x.labels.length || x.ariaLabel)")
+        assert controls.evaluate_all(
+            "all => all.every(x => x.innerText || x.labels.length || x.ariaLabel)"
+        )
 
 
 def test_forms_cant_be_posted_from_another_site(page, server):
     sign_in(page, server)
-    token, target = page.locator("[name=token]").first.input_value(), f"{server.base_url}/console/rules"
+    token, target = (
+        page.locator("[name=token]").first.input_value(),
+        f"{server.base_url}/console/rules",
+    )
     form = f"<!doctype html><link rel=icon href=data:,><form method=post action={target}>"
     form += f"<input name=token value={token}><button name=kind value=one_per_story>Go"
-    with file_server({"/": form.encode()}) as elsewhere:  # another port is the same site, so the cookie is sent
+    with file_server(
+        {"/": form.encode()}
+    ) as elsewhere:  # another port is the same site, so the cookie is sent
         page.goto(elsewhere)
         page.get_by_role("button").click()
     expect(page.get_by_role("alert")).to_contain_text("another site")
     cookies = {cookie["name"]: cookie["value"] for cookie in page.context.cookies()}
     assert httpx.post(target, data={"kind": "one_per_story"}, cookies=cookies).status_code == 403
-    assert httpx.get(target, cookies={name: "9" + value for name, value in cookies.items()}).status_code == 401
+    assert (
+        httpx.get(
+            target, cookies={name: "9" + value for name, value in cookies.items()}
+        ).status_code
+        == 401
+    )
     assert server.call("GET", "/v1/rules") == []

@@ -20,7 +20,8 @@ def official(labels, scores):
     ranked = labels[np.argsort(-scores)]
     ranks = np.arange(1, len(ranked) + 1)
     gains = [
-        (ranked / np.log2(ranks + 1))[:k].sum() / (np.sort(labels)[::-1] / np.log2(ranks + 1))[:k].sum()
+        (ranked / np.log2(ranks + 1))[:k].sum()
+        / (np.sort(labels)[::-1] / np.log2(ranks + 1))[:k].sum()
         for k in (5, 10)
     ]
     return [roc_auc_score(labels, scores), (ranked / ranks).sum() / ranked.sum(), *gains]
@@ -42,7 +43,10 @@ def test_mrr_is_the_mean_over_all_clicks():
 def test_metrics_with_ties_equal_scikit_learns(rows):
     labels, scores = zip(*rows, strict=True)
     ours = measured([labels], [scores])
-    expected = [roc_auc_score(labels, scores), *(ndcg_score([labels], [scores], k=k) for k in (5, 10))]
+    expected = [
+        roc_auc_score(labels, scores),
+        *(ndcg_score([labels], [scores], k=k) for k in (5, 10)),
+    ]
     assert [ours["auc"], ours["ndcg@5"], ours["ndcg@10"]] == pytest.approx(expected)
 
 
@@ -50,7 +54,10 @@ def test_metrics_with_ties_equal_scikit_learns(rows):
 def test_metrics_equal_the_official_ones_on_real_impressions():
     data = newsrank.load(REAL / "mind")
     model, labels = newsrank.train(data, "random"), data.splits["dev"].clicked
-    scores, result = labels.with_values(model.predict(data)["score"].to_numpy()), model.evaluate(data)
+    scores, result = (
+        labels.with_values(model.predict(data)["score"].to_numpy()),
+        model.evaluate(data),
+    )
     expected = np.mean([official(labels[row], scores[row]) for row in range(len(labels))], 0)
     assert [result[key] for key in ("auc", "mrr", "ndcg@5", "ndcg@10")] == pytest.approx(expected)
 
@@ -65,10 +72,25 @@ def small(tmp_path):
 def test_one_class_impressions_are_skipped_and_unlabelled_ones_only_predicted(run, small, tmp_path):
     run("train", small, "--model", "popular", "-o", tmp_path / "model")
     result = run("evaluate", tmp_path / "model", small, "--json").json
-    assert (result["impressions"], result["skipped"], result["auc"], result["protocol"]) == (1, 2, 1, "static")
-    assert result["slices"]["new readers"]["impressions"] == 1 and result["slices"]["known readers"]["impressions"] == 0
-    assert "no labels" in run("evaluate", tmp_path / "model", small, "--split", "test", status=2).err
-    assert run("predict", tmp_path / "model", small, "-o", tmp_path / "out.zip", "--json").json["split"] == "test"
+    assert (result["impressions"], result["skipped"], result["auc"], result["protocol"]) == (
+        1,
+        2,
+        1,
+        "static",
+    )
+    assert (
+        result["slices"]["new readers"]["impressions"] == 1
+        and result["slices"]["known readers"]["impressions"] == 0
+    )
+    assert (
+        "no labels" in run("evaluate", tmp_path / "model", small, "--split", "test", status=2).err
+    )
+    assert (
+        run("predict", tmp_path / "model", small, "-o", tmp_path / "out.zip", "--json").json[
+            "split"
+        ]
+        == "test"
+    )
     assert "was trained on 1" in run("evaluate", tmp_path / "model", small, "--split", "train").err
 
 
@@ -76,23 +98,37 @@ def test_ties_favour_no_position_and_no_id(simulated, small):
     ranks = (
         newsrank.train(small, "popular")
         .predict(simulated)
-        .with_columns(place=pl.int_range(pl.len()).over("row"), by_id=pl.col("article").rank().over("row"))
+        .with_columns(
+            place=pl.int_range(pl.len()).over("row"), by_id=pl.col("article").rank().over("row")
+        )
     )
-    shares = ranks.select((pl.col("rank", "place", "by_id") / pl.len().over("row")).cast(pl.Float64)).to_numpy()
+    shares = ranks.select(
+        (pl.col("rank", "place", "by_id") / pl.len().over("row")).cast(pl.Float64)
+    ).to_numpy()
     assert (ranks["score"] == 0).mean() > 0.99 and np.abs(np.corrcoef(shares.T)[0, 1:]).max() < 0.04
 
 
-def test_another_dataset_is_scored_with_the_models_own_vocabulary_and_nothing_stale(models, simulated, small):
+def test_another_dataset_is_scored_with_the_models_own_vocabulary_and_nothing_stale(
+    models, simulated, small
+):
     model, fresh = newsrank.load_model(models("nrms")), newsrank.load_model(models("nrms"))
     model.evaluate(simulated)
-    model.rank([{"id": "N1", "title": "other words"}, {"id": "N2", "title": "entirely"}], ["N1"], history=["N2"])
+    model.rank(
+        [{"id": "N1", "title": "other words"}, {"id": "N2", "title": "entirely"}],
+        ["N1"],
+        history=["N2"],
+    )
     ranked = model.rank(newsrank.load(small), ["N1"], history=["N2"])
     assert ranked["score"][0] == pytest.approx(fresh.predict(small, "dev")["score"][-1], abs=1e-5)
 
 
 def test_variety_tells_a_narrow_model_from_chance(models, simulated):
     narrow, chance = (
-        newsrank.load_model(models(name)).evaluate(simulated, pool=True)["pool"] for name in ("trending", "random")
+        newsrank.load_model(models(name)).evaluate(simulated, pool=True)["pool"]
+        for name in ("trending", "random")
     )
     assert narrow["hit@10"] > chance["hit@10"] + 0.05 and narrow["coverage"] < chance["coverage"]
-    assert chance["hit@10_in_pool"] == pytest.approx(10 / chance["pool_size"], abs=0.04) and 0 < chance["diversity"] < 1
+    assert (
+        chance["hit@10_in_pool"] == pytest.approx(10 / chance["pool_size"], abs=0.04)
+        and 0 < chance["diversity"] < 1
+    )

@@ -30,9 +30,17 @@ def untrained(name, **settings):
 
 def ragged_batch(model, seed):
     rng, history = np.random.default_rng(seed), model.settings.history
-    titles = ["", " ".join(WORDS), *(" ".join(rng.choice(WORDS, rng.integers(1, 22))) for _ in range(20))]
-    features = model.features(as_articles([{"id": str(n), "title": title} for n, title in enumerate(titles)]))
-    histories = Ragged.of([rng.integers(22, size=size) for size in (0, 1, history, rng.integers(history) + 1)])
+    titles = [
+        "",
+        " ".join(WORDS),
+        *(" ".join(rng.choice(WORDS, rng.integers(1, 22))) for _ in range(20)),
+    ]
+    features = model.features(
+        as_articles([{"id": str(n), "title": title} for n, title in enumerate(titles)])
+    )
+    histories = Ragged.of(
+        [rng.integers(22, size=size) for size in (0, 1, history, rng.integers(history) + 1)]
+    )
     candidates = Ragged.of([[0, 1], *(rng.integers(22, size=size) for size in (18, 2, 1))])
     return features, Requests(np.array([""] * 4), np.zeros(4, np.int64), histories, candidates)
 
@@ -61,13 +69,16 @@ def test_fim(settings):
     model = untrained("fim", **settings)
     features, requests = ragged_batch(model, len(str(settings)))
     fast = model.score(model.encode(features), requests)
-    for_gpus = model.head(model.encode(features)["levels"], newest_first(requests.histories), requests.candidates)
+    for_gpus = model.head(
+        model.encode(features)["levels"], newest_first(requests.histories), requests.candidates
+    )
     torch.testing.assert_close(fast, for_gpus, atol=2e-4, rtol=1e-4)
     assert_same(fast, plain.fim_scores(model, features, requests), list(model.parameters()))
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"history": 3, "width": 68, "heads": 17}, {"history": 9, "width": 64, "heads": 2}]
+    "settings",
+    [{}, {"history": 3, "width": 68, "heads": 17}, {"history": 9, "width": 64, "heads": 2}],
 )
 def test_nrms(settings):
     model = untrained("nrms", **settings)
@@ -80,7 +91,10 @@ def test_nrms(settings):
 
 
 def test_the_attention_that_gpus_run_equals_the_kernel():
-    table, lists = torch.randn(9, 3 * 4 * 5, requires_grad=True), Ragged.of([[1, 2, 2, 8], [], [0], [3, 4, 5, 6, 7]])
+    table, lists = (
+        torch.randn(9, 3 * 4 * 5, requires_grad=True),
+        Ragged.of([[1, 2, 2, 8], [], [0], [3, 4, 5, 6, 7]]),
+    )
     assert_same(self_attention(table, lists, 5), padded_self_attention(table, lists, 5), [table])
 
 
@@ -94,11 +108,15 @@ def test_the_packed_gru_equals_pytorchs():
 
 
 def test_a_language_model_in_two_parts_equals_the_whole():
-    ours = newsrank.train(planted_log(), "nrms", plm=TINY, tune_layers=1, epochs=0).model.news.input.model
+    ours = newsrank.train(
+        planted_log(), "nrms", plm=TINY, tune_layers=1, epochs=0
+    ).model.news.input.model
     whole = AutoModel.from_pretrained(TINY)
     tokens = ours.tokens(["goal", "", " ".join(WORDS), "rain today"], 30, special=True)
     fast = ours(tokens, ours.frozen_states(tokens)).values
-    slow = torch.cat([whole(torch.tensor(tokens[row]).long()[None]).last_hidden_state[0] for row in range(4)])
+    slow = torch.cat(
+        [whole(torch.tensor(tokens[row]).long()[None]).last_hidden_state[0] for row in range(4)]
+    )
     torch.testing.assert_close(fast, slow, atol=1e-4, rtol=1e-4)
     for states in fast, slow:
         states[:, :5].square().sum().backward()
@@ -112,10 +130,16 @@ def test_a_language_model_in_two_parts_equals_the_whole():
 
 def test_every_click_and_every_token_can_move_fims_score():
     model = untrained("fim")
-    features = model.features(as_articles([{"id": str(n), "title": " ".join(np.roll(WORDS, n))} for n in range(51)]))
+    features = model.features(
+        as_articles([{"id": str(n), "title": " ".join(np.roll(WORDS, n))} for n in range(51)])
+    )
     levels = model.encode(features)["levels"]
     values = torch.randn(levels.values.shape, requires_grad=True)
-    request = Requests(np.array([""]), np.zeros(1, np.int64), Ragged.of([range(50)]), Ragged.of([[50]]))
-    (gradient,) = torch.autograd.grad(model.score({"levels": levels.with_values(values)}, request), values)
+    request = Requests(
+        np.array([""]), np.zeros(1, np.int64), Ragged.of([range(50)]), Ragged.of([[50]])
+    )
+    (gradient,) = torch.autograd.grad(
+        model.score({"levels": levels.with_values(values)}, request), values
+    )
     moved = gradient.abs().sum(1).view(51, 20) > 0
     assert moved.any(1).all() and moved[:50].any(0).all() and moved[50].all()

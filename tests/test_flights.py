@@ -20,14 +20,23 @@ def arms(server, count=60, **ask):
 
 def test_false_alarms_coverage_and_power_under_daily_looks():
     result = flights.measure(400)
-    assert result["false_alarms"] <= 0.065 and result["covered_at_every_look"] >= 0.935 and 0.7 < result["found"] < 0.93
+    assert (
+        result["false_alarms"] <= 0.065
+        and result["covered_at_every_look"] >= 0.935
+        and 0.7 < result["found"] < 0.93
+    )
 
 
 def test_a_readers_arm_is_the_same_everywhere_until_the_shares_change(serve, models):
     one, two = serve(models("popular")), serve(models("popular"))
     first = one.call("PUT", "/v1/flights/f", plan("trending", "popular", markets=["da"]))
     before = arms(one, market="da")
-    assert one.call("PUT", "/v1/flights/f", plan("trending", "popular", shares=(50, 50), markets=["da"])) == first
+    assert (
+        one.call(
+            "PUT", "/v1/flights/f", plan("trending", "popular", shares=(50, 50), markets=["da"])
+        )
+        == first
+    )
     assert (
         set(before) == {"old", "new"}
         and arms(two, market="da") == arms(serve(models("popular")), market="da") == before
@@ -39,7 +48,9 @@ def test_a_readers_arm_is_the_same_everywhere_until_the_shares_change(serve, mod
     } == {None}
     assert one.put("/v1/flights/other", json=plan("trending", "random")).status_code == 409
     assert (
-        one.call("PUT", "/v1/flights/f", plan("trending", "popular", shares=(1, 1.01), markets=["da"]))["id"]
+        one.call(
+            "PUT", "/v1/flights/f", plan("trending", "popular", shares=(1, 1.01), markets=["da"])
+        )["id"]
         != first["id"]
     )
     assert np.mean(np.array(arms(two, market="da")) == before) < 0.75
@@ -70,7 +81,10 @@ def test_a_whole_flight_through_http_and_the_command(run, serve, models, store):
     run("flight", "promote", "box", "recent", *url)
     server.report("u1", "4", "3")  # after the end
     report = run("flight", "report", "box", *url, "--json").json
-    new, gain = report["overall"]["recent"], np.mean(truth["recent"]) / np.mean(truth["external"]) - 1
+    new, gain = (
+        report["overall"]["recent"],
+        np.mean(truth["recent"]) / np.mean(truth["external"]) - 1,
+    )
     assert [
         new[x]["gain"] for x in ("clicks_per_reader", "pageviews_per_reader", "click_through_rate")
     ] == pytest.approx([gain] * 3)
@@ -78,13 +92,19 @@ def test_a_whole_flight_through_http_and_the_command(run, serve, models, store):
         new["readers"] == len(truth["recent"])
         and 0 < new["clicks_per_reader"]["low"] < 2 < new["clicks_per_reader"]["high"]
     )
-    assert "recent is better than external" in report["verdict"] and set(report["by_market"]) == {"en", "da"}
+    assert "recent is better than external" in report["verdict"] and set(report["by_market"]) == {
+        "en",
+        "da",
+    }
     assert (
         report["sample_ratio"]["ok"]
         and report["health"]["recent"]["failed"] == 0
         and report["traffic"]["readers_needed"]["recent"] > 700
     )
-    assert (server.recommend(user="u1")["model"], server.recommend(user="u1")["arm"]) == ("recent", None)
+    assert (server.recommend(user="u1")["model"], server.recommend(user="u1")["arm"]) == (
+        "recent",
+        None,
+    )
 
 
 def test_a_lopsided_flight_is_not_to_be_trusted(serve, models):
@@ -103,7 +123,11 @@ def test_the_served_demo_has_readers_in_a_flight(monkeypatch):
     try:
         assert "/console" in process.stdout.readline()
         with Server(port) as server:
-            eventually(lambda: server.call("GET", "/v1/flights/demo")["overall"]["live"]["clicks_per_reader"]["value"])
+            eventually(
+                lambda: server.call("GET", "/v1/flights/demo")["overall"]["live"][
+                    "clicks_per_reader"
+                ]["value"]
+            )
     finally:
         process.terminate()
         assert "Traceback" not in process.communicate()[1]

@@ -25,19 +25,32 @@ def rebuilt(data, changes, articles=None):
     """The dataset that a reader would make of the log after `changes(name, log)`."""
     logs = {}
     for name, x in data.splits.items():
-        log = Log(x.id, x.user, x.time, x.candidates, x.labels, np.arange(len(x)), x.histories("static", 999))
+        log = Log(
+            x.id,
+            x.user,
+            x.time,
+            x.candidates,
+            x.labels,
+            np.arange(len(x)),
+            x.histories("static", 999),
+        )
         logs[name] = changes(name, log)
     assembly = Assembly(data.articles if articles is None else articles, IdIndex(data.users))
-    return assembly.dataset(logs, Events.merge(*(log.clicks() for log in logs.values())), markets=data.markets)
+    return assembly.dataset(
+        logs, Events.merge(*(log.clicks() for log in logs.values())), markets=data.markets
+    )
 
 
 def auc(model, data, labelled):
-    return per_impression(labelled.splits["dev"].clicked, model.predict(data, "dev")["score"].to_numpy())[:, 0]
+    return per_impression(
+        labelled.splits["dev"].clicked, model.predict(data, "dev")["score"].to_numpy()
+    )[:, 0]
 
 
 def test_it_beats_its_content_model_and_trending(live, models, simulated):
     others = [
-        newsrank.load_model(models(name)).evaluate(simulated)["auc"] for name in ("similarity", "trending", "recent")
+        newsrank.load_model(models(name)).evaluate(simulated)["auc"]
+        for name in ("similarity", "trending", "recent")
     ]
     result = live.evaluate(simulated)
     assert result["protocol"] == "live" and result["auc"] > max(others)
@@ -53,19 +66,33 @@ def test_nothing_at_or_after_an_impressions_time_changes_its_scores(live, simula
     def other_future(name, log):
         future = np.repeat(log.time >= time, log.candidates.lengths)
         others = future & ((name != "dev") | (log.candidates.rows != row))
-        shown = np.where(others, rng.choice(own, len(future)), log.candidates.values).astype(np.int32)
-        labels = np.where(future, rng.random(len(future)) < 0.3 * (seed % 2), log.labels).astype(np.int8)
+        shown = np.where(others, rng.choice(own, len(future)), log.candidates.values).astype(
+            np.int32
+        )
+        labels = np.where(future, rng.random(len(future)) < 0.3 * (seed % 2), log.labels).astype(
+            np.int8
+        )
         return replace(log, candidates=log.candidates.with_values(shown), labels=labels)
 
     known = np.concatenate(
-        [x.candidates.take(np.flatnonzero(x.time <= time)).values for x in simulated.splits.values()]
-        + [x.timeline[: x.static_end.max()] for x in simulated.splits.values() if x.time.max() < time]
+        [
+            x.candidates.take(np.flatnonzero(x.time <= time)).values
+            for x in simulated.splits.values()
+        ]
+        + [
+            x.timeline[: x.static_end.max()]
+            for x in simulated.splits.values()
+            if x.time.max() < time
+        ]
     )
     known = np.union1d(known, simulated.splits["dev"].histories("static", 999)[row])
     later = ~pl.int_range(pl.len()).is_in(known.tolist())
-    articles = simulated.articles.with_columns(title=pl.when(later).then(pl.lit("changed")).otherwise("title"))
+    articles = simulated.articles.with_columns(
+        title=pl.when(later).then(pl.lit("changed")).otherwise("title")
+    )
     before, after = (
-        live.predict(x).filter(row=row)["score"] for x in (simulated, rebuilt(simulated, other_future, articles))
+        live.predict(x).filter(row=row)["score"]
+        for x in (simulated, rebuilt(simulated, other_future, articles))
     )
     np.testing.assert_allclose(after, before, atol=1e-5)
 
@@ -74,7 +101,12 @@ def test_nothing_at_or_after_an_impressions_time_changes_its_scores(live, simula
 def test_with_little_to_go_on_it_is_no_worse_than_its_content_model(live, simulated, case):
     def changes(name, log):
         if name == "dev":
-            return replace(log, labels=None, exposed=case == "unlabelled", time=log.time + (case == "stalled") * DAY)
+            return replace(
+                log,
+                labels=None,
+                exposed=case == "unlabelled",
+                time=log.time + (case == "stalled") * DAY,
+            )
         return replace(log, labels=None, exposed=False) if case == "new server" else log
 
     data = rebuilt(simulated, changes)
@@ -98,7 +130,9 @@ def test_it_survives_a_tripling_of_traffic(live, simulated):
 
 
 def test_the_ranker_learns_only_from_impressions_that_its_content_model_never_saw(simulated):
-    report = newsrank.train(simulated, "live", content="libfm", epochs=1, patience=0, trees=5).report
+    report = newsrank.train(
+        simulated, "live", content="libfm", epochs=1, patience=0, trees=5
+    ).report
     train = simulated.splits["train"]
     early, late = (train.clicked.sums()[half].sum() for half in np.array_split(train.by_time, 2))
     assert (report["content"]["samples"], report["samples"]) == (early, late)
@@ -121,12 +155,15 @@ def test_recommendations_are_unread_young_and_give_new_articles_a_seeded_share(s
         )
         ages = [(newest - to_datetime(births[id])).total_seconds() / 3600 for id in ids]
         assert 0 <= min(ages) < 3 and max(ages) <= 72
-        assert ids.equals(exploring.recommend(simulated, user=simulated.users[reader], time=newest)["id"])
+        assert ids.equals(
+            exploring.recommend(simulated, user=simulated.users[reader], time=newest)["id"]
+        )
 
 
 def test_it_chooses_well_from_the_whole_pool(live, models, simulated):
     ours, trending = (
-        model.evaluate(simulated, pool=True)["pool"] for model in (live, newsrank.load_model(models("trending")))
+        model.evaluate(simulated, pool=True)["pool"]
+        for model in (live, newsrank.load_model(models("trending")))
     )
     assert (
         ours["hit@10"] > trending["hit@10"]

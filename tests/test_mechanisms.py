@@ -11,12 +11,21 @@ from newsrank.data.ragged import Ragged
 from newsrank.ops.packed import Packed
 from newsrank.testing import planted_log
 
-TITLES = ["football goal", "storm rain flood", "bank shares", "goal football", "footballs", "movie actor"]
+TITLES = [
+    "football goal",
+    "storm rain flood",
+    "bank shares",
+    "goal football",
+    "footballs",
+    "movie actor",
+]
 ARTICLES = pl.DataFrame({"id": list("abcdef"), "title": TITLES, "category": "news"})
 
 
 def trained(name, data=None, **settings):
-    return newsrank.train(data or planted_log(), name, **{"max_steps": 12, "batch_size": 32, "patience": 0} | settings)
+    return newsrank.train(
+        data or planted_log(), name, **{"max_steps": 12, "batch_size": 32, "patience": 0} | settings
+    )
 
 
 def score(model, candidate="f", history="abc", articles=ARTICLES, user=None):
@@ -53,7 +62,9 @@ def test_only_the_newest_clicks_are_kept():
 
 def test_nrms_lets_clicks_attend_to_each_other():
     attention, x = trained("nrms").model.user.attention, torch.randn(3, 300)
-    assert not torch.allclose(attention(x, Ragged.of([[0, 1]])).values[0], attention(x, Ragged.of([[0, 2]])).values[0])
+    assert not torch.allclose(
+        attention(x, Ragged.of([[0, 1]])).values[0], attention(x, Ragged.of([[0, 2]])).values[0]
+    )
 
 
 def test_fims_variants_match_on_their_own_levels():
@@ -62,13 +73,16 @@ def test_fims_variants_match_on_their_own_levels():
         for name in ("fim", "fim-first", "fim-last")
     }
     assert [len(maps) for maps in levels.values()] == [4, 1, 1]
-    assert "dilation 1" in levels["fim-first"][0].level and "dilation 3" in levels["fim-last"][0].level
+    assert (
+        "dilation 1" in levels["fim-first"][0].level and "dilation 3" in levels["fim-last"][0].level
+    )
 
 
 def test_npas_attention_changes_with_the_reader():
     model = trained("npa")
     one, other, stranger, nobody = (
-        model.explain(ARTICLES, "b", history=[], user=x).words for x in ("train1", "train2", "new", None)
+        model.explain(ARTICLES, "b", history=[], user=x).words
+        for x in ("train1", "train2", "new", None)
     )
     assert one != other and stranger == nobody
 
@@ -76,7 +90,9 @@ def test_npas_attention_changes_with_the_reader():
 @pytest.mark.parametrize("name", ["lstur", "lstur-con"])
 def test_lstur_remembers_a_reader_beyond_their_history(name):
     model = trained(name, reader_masking=0)
-    assert not same(score(model, history="", user="train1"), score(model, history="", user="train2"))
+    assert not same(
+        score(model, history="", user="train1"), score(model, history="", user="train2")
+    )
     long_term = model.model.user.readers.table.embedding_dim
     assert long_term == model.model.news.width // (2 if name == "lstur-con" else 1)
 
@@ -88,20 +104,29 @@ def test_naml_reads_each_field_that_is_chosen(simulated):
         assert model.evaluate(simulated)["fields"] == fields
         for field in "abstract", "category", "subcategory":
             changed = articles.with_columns(pl.lit("other").alias(field))
-            assert same(score(model, a, [b], articles), score(model, a, [b], changed)) != (field in fields)
+            assert same(score(model, a, [b], articles), score(model, a, [b], changed)) != (
+                field in fields
+            )
 
 
 def test_dkns_score_changes_with_an_entity(simulated):
     model, articles = trained("dkn", simulated, max_steps=2), simulated.articles.head(2)
     other = articles.with_columns(entities=pl.concat_list(pl.lit(simulated.entities["id"][50])))
-    assert not same(*(score(model, articles["id"][0], [articles["id"][1]], table) for table in (articles, other)))
+    assert not same(
+        *(
+            score(model, articles["id"][0], [articles["id"][1]], table)
+            for table in (articles, other)
+        )
+    )
     assert trained("dkn", max_steps=0).evaluate(planted_log())["note"] == "words only"
 
 
 @pytest.mark.parametrize(("name", "depends"), [("dkn", True), ("hifi-ark", True), ("nrms", False)])
 def test_whether_the_readers_vector_depends_on_the_candidate(name, depends):
     model = trained(name, max_steps=2).model
-    clicks, candidates = (Packed(torch.randn(n, model.news.width), np.array([0, n])) for n in (4, 2))
+    clicks, candidates = (
+        Packed(torch.randn(n, model.news.width), np.array([0, n])) for n in (4, 2)
+    )
     assert torch.allclose(*model.user.per_candidate(clicks, np.array([""]), candidates)) != depends
 
 
@@ -124,15 +149,27 @@ def test_dssm_matches_by_letters():
     assert score(model, "e", "a") > score(model, "c", "a") + 2
 
 
-@pytest.mark.parametrize(("name", "linear"), [("libfm", True), ("wide-deep", False), ("deepfm", False), ("dfm", False)])
+@pytest.mark.parametrize(
+    ("name", "linear"), [("libfm", True), ("wide-deep", False), ("deepfm", False), ("dfm", False)]
+)
 def test_only_the_factorisation_machine_is_linear_in_the_history(name, linear):
     model = trained(name)
-    assert same(score(model, history="ab"), (score(model, history="a") + score(model, history="b")) / 2) == linear
+    assert (
+        same(
+            score(model, history="ab"), (score(model, history="a") + score(model, history="b")) / 2
+        )
+        == linear
+    )
 
 
 def test_deepfm_is_wide_and_deep_plus_a_factorisation_machine():
-    deepfm, wide_deep, libfm = (trained(name, max_steps=0) for name in ("deepfm", "wide-deep", "libfm"))
-    assert same(score(deepfm, "d"), score(wide_deep, "d") + score(libfm, "d")) and score(libfm, "d") != 0
+    deepfm, wide_deep, libfm = (
+        trained(name, max_steps=0) for name in ("deepfm", "wide-deep", "libfm")
+    )
+    assert (
+        same(score(deepfm, "d"), score(wide_deep, "d") + score(libfm, "d"))
+        and score(libfm, "d") != 0
+    )
 
 
 def test_dfm_fuses_towers_of_different_depths():
@@ -144,6 +181,15 @@ def test_dfm_fuses_towers_of_different_depths():
 
 def test_words_unseen_in_training_keep_their_pretrained_vectors():
     article = as_articles([{"id": "x", "title": "violin football"}])
-    before, after = ((words := trained("nrms", max_steps=n).model.news).input(words.features(article)) for n in (0, 5))
-    (violin, football), (violin_later, football_later) = (table[tokens.values] for table, tokens in (before, after))
-    assert torch.equal(violin, violin_later) and violin.norm() > 1 and not torch.equal(football, football_later)
+    before, after = (
+        (words := trained("nrms", max_steps=n).model.news).input(words.features(article))
+        for n in (0, 5)
+    )
+    (violin, football), (violin_later, football_later) = (
+        table[tokens.values] for table, tokens in (before, after)
+    )
+    assert (
+        torch.equal(violin, violin_later)
+        and violin.norm() > 1
+        and not torch.equal(football, football_later)
+    )

@@ -36,8 +36,16 @@ def ebnerd(tmp_path):
             "user_id": [5, 5],
             "impression_time": [start + timedelta(day, 60), start + timedelta(day)],
         }
-        rows |= {"article_ids_inview": [[3, 4, 1], [2, 3]], "article_id": [4, None], "age": [40, 40]}
-        rows |= {"is_beyond_accuracy": [False, True]} if name == "test" else {"article_ids_clicked": [[3, 3], [2]]}
+        rows |= {
+            "article_ids_inview": [[3, 4, 1], [2, 3]],
+            "article_id": [4, None],
+            "age": [40, 40],
+        }
+        rows |= (
+            {"is_beyond_accuracy": [False, True]}
+            if name == "test"
+            else {"article_ids_clicked": [[3, 3], [2]]}
+        )
         pl.DataFrame(rows).write_parquet(folder / name / "behaviors.parquet")
     articles = {
         "article_id": [1, 2, 3],
@@ -45,7 +53,9 @@ def ebnerd(tmp_path):
         "category": [1, 1, 2],
         "subcategory": [[7], [], [8, 9]],
     }
-    pl.DataFrame(articles | {"total_pageviews": [5, 5, 9]}).write_parquet(folder / "articles.parquet")
+    pl.DataFrame(articles | {"total_pageviews": [5, 5, 9]}).write_parquet(
+        folder / "articles.parquet"
+    )
     return folder
 
 
@@ -92,7 +102,11 @@ def test_windows_line_ends_a_mark_and_blank_rows_change_nothing(mind):
 
 @pytest.mark.parametrize(
     "row",
-    ["3\tU1\t11/11/2019 9:00:00 AM\tN1-1", "3\tU1\tyesterday\tN1\tN2-1", "3\tU1\t11/11/2019 9:00:00 AM\tN1\tN2-1 N3"],
+    [
+        "3\tU1\t11/11/2019 9:00:00 AM\tN1-1",
+        "3\tU1\tyesterday\tN1\tN2-1",
+        "3\tU1\t11/11/2019 9:00:00 AM\tN1\tN2-1 N3",
+    ],
 )
 def test_a_broken_row_is_named_and_nothing_is_written(run, mind, tmp_path, row):
     with (mind / "dev" / "behaviors.tsv").open("a") as file:
@@ -127,7 +141,10 @@ def test_ebnerd(ebnerd, tmp_path):
     assert ids.gather(train.histories("live", 9)[0]).to_list() == ["1", "2"]
     assert len(data.events) == 5  # the clicks that a later history repeats count once
     newsrank.train(data, "popular").submit(data, tmp_path / "out.zip")
-    assert [line.split()[0] for line in zipfile.ZipFile(tmp_path / "out.zip").read("predictions.txt").splitlines()] == [
+    assert [
+        line.split()[0]
+        for line in zipfile.ZipFile(tmp_path / "out.zip").read("predictions.txt").splitlines()
+    ] == [
         b"9",
         b"0",
     ]
@@ -137,34 +154,53 @@ def test_downloads_need_the_licence_and_are_cached(run, mind, ebnerd, tmp_path, 
     monkeypatch.setenv("NEWSRANK_CACHE", str(tmp_path / "cache"))
     write_mind(mind, NEWS, test=[("U1", "N1", "N2 N3")])
     files = {f"/MINDlarge_{split}.zip": zipped(mind / split) for split in ("train", "dev", "test")}
-    shutil.copy(ebnerd / "articles.parquet", shutil.move(ebnerd / "test", tmp_path / "hidden" / "test").parent)
+    shutil.copy(
+        ebnerd / "articles.parquet",
+        shutil.move(ebnerd / "test", tmp_path / "hidden" / "test").parent,
+    )
     files |= {
         "/ebnerd_large.zip": zipped(ebnerd),
         "/ebnerd_testset.zip": zipped(tmp_path / "hidden", "ebnerd_testset/"),
     }
     with file_server(files) as url:
-        assert "--accept-licence" in run("import", "mind-large", "--mirror", url, "-o", tmp_path / "a", status=2).err
+        assert (
+            "--accept-licence"
+            in run("import", "mind-large", "--mirror", url, "-o", tmp_path / "a", status=2).err
+        )
         for name in "mind-large", "ebnerd-large":
-            result = run("import", name, "--accept-licence", "--mirror", url, "-o", tmp_path / name, "--json")
+            result = run(
+                "import", name, "--accept-licence", "--mirror", url, "-o", tmp_path / name, "--json"
+            )
             assert list(result.json["splits"]) == ["train", "dev", "test"]
-    assert run("import", "mind-large", "--mirror", url, "-o", tmp_path / "again", "--json").json["articles"] == 5
+    assert (
+        run("import", "mind-large", "--mirror", url, "-o", tmp_path / "again", "--json").json[
+            "articles"
+        ]
+        == 5
+    )
 
 
 def test_the_licence_can_be_accepted_at_a_prompt(run, mind, tmp_path, monkeypatch):
     monkeypatch.setenv("NEWSRANK_CACHE", str(tmp_path / "cache"))
-    with file_server({f"/MINDdemo_{split}.zip": zipped(mind / split) for split in ("train", "dev")}) as url:
+    with file_server(
+        {f"/MINDdemo_{split}.zip": zipped(mind / split) for split in ("train", "dev")}
+    ) as url:
         for answer, status in ("n", 2), ("y", 0):
             monkeypatch.setattr(
-                "sys.stdin", type("Terminal", (io.StringIO,), {"isatty": lambda _: True})(f"{answer}\n")
+                "sys.stdin",
+                type("Terminal", (io.StringIO,), {"isatty": lambda _: True})(f"{answer}\n"),
             )
             assert (
                 "Microsoft Research"
-                in run("import", "mind-demo", "--mirror", url, "-o", tmp_path / "data", status=status).err
+                in run(
+                    "import", "mind-demo", "--mirror", url, "-o", tmp_path / "data", status=status
+                ).err
             )
 
 
 @pytest.mark.parametrize(
-    ("answer", "cause"), [(409, "409"), (401, "login"), (b"<?xml version='1.0'?><Error/>", "error page")]
+    ("answer", "cause"),
+    [(409, "409"), (401, "login"), (b"<?xml version='1.0'?><Error/>", "error page")],
 )
 def test_a_failed_download_names_its_cause_and_caches_nothing(tmp_path, monkeypatch, answer, cause):
     monkeypatch.setenv("NEWSRANK_CACHE", str(tmp_path))
@@ -184,7 +220,10 @@ def test_markets_join_without_clashes_and_are_reported(run, mind, tmp_path):
 def test_xmind_replaces_the_text_and_leaves_untranslated_articles_out(mind, tmp_path):
     (tmp_path / "cmn.tsv").write_text('nid\ttitle\tabstract\nN2\t"他说""好"""\t\nN3\t下雨\t\n')
     data = newsrank.load(mind, xmind=[tmp_path / "cmn.tsv"])
-    assert data.articles["title"].gather(data.splits["dev"].candidates.values).to_list() == ['他说"好"', "下雨"]
+    assert data.articles["title"].gather(data.splits["dev"].candidates.values).to_list() == [
+        '他说"好"',
+        "下雨",
+    ]
 
 
 def test_the_simulator_is_seeded_and_has_minds_proportions(simulated, tmp_path):

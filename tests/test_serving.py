@@ -27,7 +27,12 @@ def ago(**length):
 @pytest.fixture
 def server(serve, models):
     server = serve(models("live"))
-    server.publish(*({"id": id, "title": f"Story number {n}", "category": f"c{n % 3}"} for n, id in enumerate(IDS)))
+    server.publish(
+        *(
+            {"id": id, "title": f"Story number {n}", "category": f"c{n % 3}"}
+            for n, id in enumerate(IDS)
+        )
+    )
     return server
 
 
@@ -40,12 +45,18 @@ def test_any_model_serves_an_old_dataset_to_known_unknown_and_anonymous_readers(
     for user in simulated.users[0], "a stranger", None:
         answer = server.recommend(user=user)
         ids = {item["id"] for item in answer["items"]}
-        assert answer["model"] == name and len(ids) == 10 and not (user == simulated.users[0] and ids & read)
+        assert (
+            answer["model"] == name
+            and len(ids) == 10
+            and not (user == simulated.users[0] and ids & read)
+        )
     server.publish("fresh")
     assert server.ids()[0] == "fresh"
 
 
-def test_a_new_article_can_be_recommended_at_once_and_a_click_changes_the_next_answer(serve, models):
+def test_a_new_article_can_be_recommended_at_once_and_a_click_changes_the_next_answer(
+    serve, models
+):
     server = serve(models("similarity"))
     titles = {
         "goal": "Striker scores a late goal",
@@ -55,7 +66,10 @@ def test_a_new_article_can_be_recommended_at_once_and_a_click_changes_the_next_a
     server.publish(*({"id": id, "title": title} for id, title in titles.items()))
     assert set(server.ids(user="u")) == set(titles)
     server.report("u", "goal")
-    assert server.ids(user="u") == ["cup", "rain"] and server.ids(user="u", candidates=list(titles))[0] == "goal"
+    assert (
+        server.ids(user="u") == ["cup", "rain"]
+        and server.ids(user="u", candidates=list(titles))[0] == "goal"
+    )
 
 
 def test_pages_dont_repeat_and_filters_hold(server):
@@ -65,7 +79,10 @@ def test_pages_dont_repeat_and_filters_hold(server):
         listed, cursor = listed + [item["id"] for item in page["items"]], page["cursor"]
         server.report(f"u{len(listed)}", "a5", "a6")
     assert sorted(listed) == sorted(IDS[1:])
-    assert set(server.ids(categories=["c1"])) == set(IDS[1::3]) and server.ids(categories=["none"]) == []
+    assert (
+        set(server.ids(categories=["c1"])) == set(IDS[1::3])
+        and server.ids(categories=["none"]) == []
+    )
 
 
 def test_old_embargoed_and_deleted_articles_are_not_shown(server):
@@ -85,7 +102,10 @@ def test_old_embargoed_and_deleted_articles_are_not_shown(server):
 
 def test_a_feed_is_polled_and_cant_bring_back_a_deleted_article(serve, models):
     def feed(*ids):
-        items = "".join(f"<item><guid isPermaLink='false'>{id}</guid><title>Story {id}</title></item>" for id in ids)
+        items = "".join(
+            f"<item><guid isPermaLink='false'>{id}</guid><title>Story {id}</title></item>"
+            for id in ids
+        )
         return f"<rss version='2.0'><channel>{items}</channel></rss>".encode()
 
     with file_server(answers := {"/feed": feed("a", "b")}) as url:
@@ -116,16 +136,26 @@ def test_a_bad_event_rejects_its_batch_and_is_named(server, tmp_path):
     good = {"id": "x", "type": "click", "user": "u", "article": "a1"}
     for bad in {"type": "like"}, {"time": "2024-01-01T10:00:00"}, {"user": "a\0b"}, {"article": 7}:
         response = server.post("/v1/events", json=[good, good | bad])
-        assert (response.status_code, response.json()["index"]) == (422, 1) and "index 1" in response.json()["detail"]
+        assert (response.status_code, response.json()["index"]) == (
+            422,
+            1,
+        ) and "index 1" in response.json()["detail"]
     assert query(f"sqlite:///{tmp_path}/store.db", "SELECT count(*) FROM events") == [(0,)]
 
 
-def test_answers_are_recorded_but_are_not_exposures_and_an_unpersonalised_one_names_no_reader(server, tmp_path):
+def test_answers_are_recorded_but_are_not_exposures_and_an_unpersonalised_one_names_no_reader(
+    server, tmp_path
+):
     before, answer = server.scores(IDS, user="known"), server.recommend(user="known", k=3)
     private = server.recommend(user="private", history=["a1"], personalize=False, k=30)
-    assert server.scores(IDS, user="known") == pytest.approx(before, abs=1e-4) and len(private["items"]) == 29
+    assert (
+        server.scores(IDS, user="known") == pytest.approx(before, abs=1e-4)
+        and len(private["items"]) == 29
+    )
     server.stop()
-    rows = query(f"sqlite:///{tmp_path}/store.db", "SELECT request_id, reader, version, items FROM answers")
+    rows = query(
+        f"sqlite:///{tmp_path}/store.db", "SELECT request_id, reader, version, items FROM answers"
+    )
     ((_, reader, version, items),) = (row for row in rows if row[0] == answer["request_id"])
     assert (reader, version[:5], json.loads(items)) == ("known", "live@", answer["items"])
     assert not any(b"private" in file.read_bytes() for file in tmp_path.glob("store.db*"))
@@ -138,11 +168,17 @@ def test_a_replay_over_http_gives_the_scores_of_evaluate_and_of_the_library(
     server = serve(models(name), dataset=simulated_folder)
     model = newsrank.load_model(models(name))
     dev = simulated.splits["dev"]
-    expected, ids = dev.candidates.with_values(model.predict(simulated)["score"].to_numpy()), simulated.articles["id"]
+    expected, ids = (
+        dev.candidates.with_values(model.predict(simulated)["score"].to_numpy()),
+        simulated.articles["id"],
+    )
     histories = dev.histories(model.model.protocol, 999)
     for row in dev.by_time[::20]:
         shown, time = ids.gather(dev.candidates[row]).to_list(), to_datetime(dev.time[row])
-        ask = {"user": simulated.users[int(dev.user[row])], "history": ids.gather(histories[row]).to_list()}
+        ask = {
+            "user": simulated.users[int(dev.user[row])],
+            "history": ids.gather(histories[row]).to_list(),
+        }
         for scores in (
             server.scores(shown, time=time.isoformat(), **ask),
             dict(model.rank(simulated, shown, time=time, **ask)["id", "score"].rows()),
@@ -150,12 +186,18 @@ def test_a_replay_over_http_gives_the_scores_of_evaluate_and_of_the_library(
             np.testing.assert_allclose([scores[id] for id in shown], expected[row], atol=1e-4)
 
 
-def test_models_are_routed_swapped_and_rolled_back_under_load_on_every_worker_and_across_restarts(serve, models):
+def test_models_are_routed_swapped_and_rolled_back_under_load_on_every_worker_and_across_restarts(
+    serve, models
+):
     start = models("popular"), f"da={models('trending')}"
     one, two, done, answers = serve(*start), serve(*start), threading.Event(), []
-    one.publish({"id": "en1", "title": "Rain", "market": "en"}, {"id": "da1", "title": "Regn", "market": "da"})
+    one.publish(
+        {"id": "en1", "title": "Rain", "market": "en"},
+        {"id": "da1", "title": "Regn", "market": "da"},
+    )
     assert [
-        (x["model"], x["items"][0]["id"], len(x["items"])) for x in (two.recommend(market=m) for m in ("en", "da"))
+        (x["model"], x["items"][0]["id"], len(x["items"]))
+        for x in (two.recommend(market=m) for m in ("en", "da"))
     ] == [("popular", "en1", 1), ("trending", "da1", 1)]
 
     def load():
@@ -188,7 +230,10 @@ def test_when_a_model_fails_readers_get_trending_under_the_same_rules(serve, mod
     server.report("v", "hot", "blocked", time=ago(minutes=5))
     server.rule("block", article="blocked")
     answer = server.recommend(user="u")
-    assert [(x["id"], x["reason"]) for x in answer["items"]] == [("hot", "fallback"), ("cold", "fallback")]
+    assert [(x["id"], x["reason"]) for x in answer["items"]] == [
+        ("hot", "fallback"),
+        ("cold", "fallback"),
+    ]
     assert answer["model"] == "trending" and server.metric("fallbacks_total") == 1
 
 
@@ -197,7 +242,11 @@ def test_keys_guard_every_route_but_the_open_ones(server):
         for method in methods:
             statuses = [
                 httpx.request(method, server.base_url.join(path), headers=x).status_code
-                for x in ({}, {"authorization": "Bearer x"}, {"authorization": f"Bearer {SITE_KEY}"})
+                for x in (
+                    {},
+                    {"authorization": "Bearer x"},
+                    {"authorization": f"Bearer {SITE_KEY}"},
+                )
             ]
             if path in ("/healthz", "/readyz"):
                 assert statuses == [200] * 3
@@ -206,7 +255,9 @@ def test_keys_guard_every_route_but_the_open_ones(server):
                     "admin" in methods[method].get("tags", ())
                 )
     assert (
-        httpx.get(server.base_url.join("/console/rules"), headers={"authorization": f"Bearer {SITE_KEY}"}).status_code
+        httpx.get(
+            server.base_url.join("/console/rules"), headers={"authorization": f"Bearer {SITE_KEY}"}
+        ).status_code
         == 401
     )
     assert httpx.get(server.base_url.join("/docs")).is_success
@@ -237,31 +288,47 @@ def test_limits_and_overload(server, monkeypatch):
         time.sleep(0.3)
         refused = server.post("/v1/recommend", json={})
         finish.set()
-    assert (refused.status_code, refused.headers["retry-after"], slow.result().status_code) == (503, "1", 200)
+    assert (refused.status_code, refused.headers["retry-after"], slow.result().status_code) == (
+        503,
+        "1",
+        200,
+    )
 
 
-def test_by_default_it_makes_private_keys_logs_no_secret_and_shuts_down_cleanly(models, tmp_path, monkeypatch):
+def test_by_default_it_makes_private_keys_logs_no_secret_and_shuts_down_cleanly(
+    models, tmp_path, monkeypatch
+):
     monkeypatch.delenv("NEWSRANK_API_KEY", raising=False)
     monkeypatch.delenv("NEWSRANK_ADMIN_KEY", raising=False)
-    process = spawn("serve", models("trending"), "--port", port := free_port(), "--workers", 2, cwd=tmp_path)
+    process = spawn(
+        "serve", models("trending"), "--port", port := free_port(), "--workers", 2, cwd=tmp_path
+    )
     try:
         with Server(port) as server:
             eventually(server.is_ready)
-            keys = dict(line.split("=") for line in (tmp_path / "newsrank.keys").read_text().split())
+            keys = dict(
+                line.split("=") for line in (tmp_path / "newsrank.keys").read_text().split()
+            )
             assert server.get("/metrics").status_code == 401
             server.headers["authorization"] = f"Bearer {keys['NEWSRANK_API_KEY']}"
             server.report("reader-17", "a")
             server.call("DELETE", "/v1/users/reader-17")
             server.recommend(user="reader-18")
             metrics = server.get("/metrics").text
-            assert 0 <= server.metric("last_event_age_seconds") and server.metric("events_total") == 1  # noqa: SIM300
+            assert (
+                0 <= server.metric("last_event_age_seconds") and server.metric("events_total") == 1
+            )  # noqa: SIM300
     finally:
         process.terminate()
         logs = "".join(process.communicate())
-    assert {(tmp_path / name).stat().st_mode & 0o777 for name in ("newsrank.keys", "newsrank.db")} == {0o600}
+    assert {
+        (tmp_path / name).stat().st_mode & 0o777 for name in ("newsrank.keys", "newsrank.db")
+    } == {0o600}
     assert not [secret for secret in ("reader-1", *keys.values()) if secret in logs + metrics]
     assert any("127.0.0.1" in json.loads(line)["message"] for line in logs.splitlines())
-    assert query(f"sqlite:///{tmp_path}/newsrank.db", "SELECT reader FROM answers") == [("reader-18",)]
+    assert query(f"sqlite:///{tmp_path}/newsrank.db", "SELECT reader FROM answers") == [
+        ("reader-18",)
+    ]
 
 
 def test_schemathesis_finds_no_server_error(serve, models, store, tmp_path):
@@ -274,7 +341,9 @@ def test_schemathesis_finds_no_server_error(serve, models, store, tmp_path):
             @settings(max_examples=12)
             @given(operation.ok().as_strategy(generation_mode=mode))
             def fuzz(case):
-                response = case.call(base_url=str(server.base_url), headers={"authorization": f"Bearer {ADMIN_KEY}"})
+                response = case.call(
+                    base_url=str(server.base_url), headers={"authorization": f"Bearer {ADMIN_KEY}"}
+                )
                 assert response.status_code < 500
 
             if mode == schemathesis.GenerationMode.POSITIVE or operation.ok().body:

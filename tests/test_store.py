@@ -35,7 +35,9 @@ def start(serve, models, store):
     def start(**options):
         server = serve(models("trending"), **{"store": store} | options)
         server.call(
-            "POST", "/v1/events", [{"id": "unit", "type": "click", "user": "unit", "article": "unit", "time": EARLIER}]
+            "POST",
+            "/v1/events",
+            [{"id": "unit", "type": "click", "user": "unit", "article": "unit", "time": EARLIER}],
         )
         return server
 
@@ -55,15 +57,27 @@ def test_two_servers_agree_at_once(start):
     one.publish("a", "b", "c")
     two.report("u", "a", time=EARLIER)
     one.rule("block", article="b")
-    assert two.ids(user="u") == one.ids(user="u") == ["c"] and reads(one, "a") == reads(two, "a") == [1]
+    assert two.ids(user="u") == one.ids(user="u") == ["c"] and reads(one, "a") == reads(
+        two, "a"
+    ) == [1]
 
 
 def test_no_event_is_missed_when_an_earlier_transaction_commits_later(start, store):
     one, two = start(), start()
     with closing(Database(store)) as database, ThreadPoolExecutor() as threads:
         with database.write() as (db, seq):
-            row = {"id": "slow", "seq": seq, "kind": CLICK, "reader": "s", "article": "a", "received": now()}
-            db.execute(schema.events.insert(), row | {"time": query(store, "SELECT time FROM events")[0][0]})
+            row = {
+                "id": "slow",
+                "seq": seq,
+                "kind": CLICK,
+                "reader": "s",
+                "article": "a",
+                "received": now(),
+            }
+            db.execute(
+                schema.events.insert(),
+                row | {"time": query(store, "SELECT time FROM events")[0][0]},
+            )
             quick = threads.submit(two.report, "q", "b", time=EARLIER)
             time.sleep(0.3)
             assert reads(one, "a") == [0]
@@ -73,7 +87,9 @@ def test_no_event_is_missed_when_an_earlier_transaction_commits_later(start, sto
 
 
 @pytest.mark.parametrize("kills", [1, pytest.param(20, marks=pytest.mark.slow)])
-def test_a_kill_under_write_load_loses_no_acknowledged_event_and_counts_none_twice(start, store, kills):
+def test_a_kill_under_write_load_loses_no_acknowledged_event_and_counts_none_twice(
+    start, store, kills
+):
     numbers, acknowledged, unsure = itertools.count(), [], []
 
     def write(server):
@@ -116,9 +132,16 @@ def test_a_restart_goes_on_from_a_snapshot(start, store):
 def test_erasure_reaches_every_table_worker_and_snapshot_and_survives_reseeding(
     start, store, simulated, simulated_folder, tmp_path
 ):
-    user, article = simulated.users[0], simulated.articles["id"][int(simulated.history_of(0, simulated.end)[-1])]
+    user, article = (
+        simulated.users[0],
+        simulated.articles["id"][int(simulated.history_of(0, simulated.end)[-1])],
+    )
     one, two = start(dataset=simulated_folder), start(dataset=simulated_folder)
-    one.call("PUT", "/v1/flights/f", {"arms": [{"name": x, "model": "trending", "share": 1} for x in "ab"]})
+    one.call(
+        "PUT",
+        "/v1/flights/f",
+        {"arms": [{"name": x, "model": "trending", "share": 1} for x in "ab"]},
+    )
     one.rule("pin", article=article, position=1)
     one.publish("a", "gone")
     for name in user, "secret-reader":
@@ -138,7 +161,9 @@ def test_erasure_reaches_every_table_worker_and_snapshot_and_survives_reseeding(
     for server in one, two, three:
         server.stop()
     for table in "events", "answers", "assignments":
-        assert query(store, f"SELECT count(*) FROM {table} WHERE reader IN ('{user}', 'secret-reader')") == [(0,)]
+        assert query(
+            store, f"SELECT count(*) FROM {table} WHERE reader IN ('{user}', 'secret-reader')"
+        ) == [(0,)]
     assert not any(b"secret-reader" in file.read_bytes() for file in tmp_path.glob("store.db*"))
     listed = start(dataset=simulated_folder).ids(user=user, k=200)
     assert listed[0] == article and "a" in listed and deleted not in listed
@@ -185,7 +210,9 @@ def test_an_outage_gives_503_on_writes_answers_on_reads_and_ends_by_itself(serve
     try:
         assert server.post("/v1/events", json=event).status_code == 503
         assert (
-            server.ids(user="u") == ["a"] and server.metric("store_up") == 0 and server.get("/console/rules").is_success
+            server.ids(user="u") == ["a"]
+            and server.metric("store_up") == 0
+            and server.get("/console/rules").is_success
         )
     finally:
         postgres.start()
@@ -217,7 +244,9 @@ def test_the_store_becomes_a_dataset_without_its_pins(run, start, store, tmp_pat
     run("import", "--store", store, "--test-days", 0, "-o", tmp_path / "data")
     data = newsrank.load(tmp_path / "data")
     train = data.splits["train"]
-    assert dict(zip(data.articles["id"].gather(train.candidates.values), train.labels, strict=True)) == {"a": 1, "b": 0}
+    assert dict(
+        zip(data.articles["id"].gather(train.candidates.values), train.labels, strict=True)
+    ) == {"a": 1, "b": 0}
     assert data.articles.select("title", "entities").row(0) == ("<b> stays", ["Oslo, Norway"])
 
 
@@ -227,7 +256,9 @@ def test_the_nightly_script_swaps_unless_the_new_model_is_worse(serve, models, s
     train, ids, events = simulated.splits["train"], simulated.articles["id"].to_list(), []
     for row in range(0, len(train), 2):
         common = {"user": simulated.users[int(train.user[row])], "request_id": str(row)}
-        common["time"] = (datetime.fromtimestamp(train.time[row] / 1e6, UTC) + timedelta(days=100)).isoformat()
+        common["time"] = (
+            datetime.fromtimestamp(train.time[row] / 1e6, UTC) + timedelta(days=100)
+        ).isoformat()
         for article, label in zip(train.candidates[row], train.clicked[row], strict=True):
             events += [
                 common | {"id": f"{row} {article} {x}", "type": x, "article": ids[article]}
@@ -237,9 +268,18 @@ def test_the_nightly_script_swaps_unless_the_new_model_is_worse(serve, models, s
         server.call("POST", "/v1/events", events[start : start + 10_000])
 
     def night(model):
-        script = [sys.executable, ROOT / "examples" / "nightly.py", "--url", str(server.base_url), "--model", model]
+        script = [
+            sys.executable,
+            ROOT / "examples" / "nightly.py",
+            "--url",
+            str(server.base_url),
+            "--model",
+            model,
+        ]
         subprocess.run(
-            [*script, "--store", tmp_path / "store.db", "--folder", tmp_path / "nights"], check=True, env=os.environ
+            [*script, "--store", tmp_path / "store.db", "--folder", tmp_path / "nights"],
+            check=True,
+            env=os.environ,
         )
         return server.recommend()["model"]
 

@@ -43,12 +43,16 @@ needs = "markets"
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     (folder / "recipe.toml").write_text(RECIPE)
-    return folder / "out", newsrank.compare(planted_log(), folder / "out", recipe=str(folder / "recipe.toml"))
+    return folder / "out", newsrank.compare(
+        planted_log(), folder / "out", recipe=str(folder / "recipe.toml")
+    )
 
 
 def test_a_study_records_its_runs_and_survives_failures(study):
     folder, results = study
-    first, second, third = ({row["label"]: row for row in table["rows"]} for table in results["tables"])
+    first, second, third = (
+        {row["label"]: row for row in table["rows"]} for table in results["tables"]
+    )
     assert (
         list(first) == ["dssm", "ebnr", "popular", "random"]
         and first["random"]["p_holm"] < 0.01
@@ -63,10 +67,15 @@ def test_a_study_records_its_runs_and_survives_failures(study):
     )
     assert (
         run["auc"]
-        == pytest.approx(newsrank.train(planted_log(), "dssm", **run["settings"]).evaluate(planted_log())["auc"])
+        == pytest.approx(
+            newsrank.train(planted_log(), "dssm", **run["settings"]).evaluate(planted_log())["auc"]
+        )
         and run["versions"]["torch"]
     )
-    assert "nowhere" in second["nrms absent"]["problem"] and "learning_rate" in second["nrms diverges"]["problem"]
+    assert (
+        "nowhere" in second["nrms absent"]["problem"]
+        and "learning_rate" in second["nrms diverges"]["problem"]
+    )
     assert second["nrms <b>$tiny$"]["seeds"] == 2 and "one market" in third["dssm"]["problem"]
     assert json.loads((folder / "results.json").read_text()) == results
 
@@ -78,7 +87,10 @@ def test_titles_stay_text_in_every_format(study, page):
         r"\caption{50\% \& more\_}" in (latex := (folder / "results.tex").read_text())
         and r"\textless{}b\textgreater{}\$tiny\$" in latex
     )
-    assert "<script>" not in (folder / "results.md").read_text() and "not run" in (folder / "results.md").read_text()
+    assert (
+        "<script>" not in (folder / "results.md").read_text()
+        and "not run" in (folder / "results.md").read_text()
+    )
     page.goto((folder / "report.html").as_uri())
     expect(page.locator("h1")).to_have_text("<script>alert(1)</script> på dansk 北京")
     expect(page.locator("svg text", has_text="<b>$tiny$").first).to_be_visible()
@@ -109,7 +121,9 @@ def test_a_stopped_study_goes_on_and_reports_markets(run, tmp_path):
     process.send_signal(signal.SIGKILL)
     process.communicate()
     results = run(*command, "--json").json
-    assert 0 < results["done_before"] < results["runs"] == 7 and not (tmp_path / "out.work").exists()
+    assert (
+        0 < results["done_before"] < results["runs"] == 7 and not (tmp_path / "out.work").exists()
+    )
     assert set(results["tables"][0]["rows"][0]["markets"]) == {"en", "da"}
 
 
@@ -119,9 +133,13 @@ def test_a_variant_can_train_a_model_per_market(tmp_path):
     (tmp_path / "r.toml").write_text(
         '[[tables]]\ntitle = "T"\nmodels = ["dssm"]\nvariants.Single = { per_market = true, max_steps = 2 }'
     )
-    row = newsrank.compare(data, tmp_path / "out", recipe=str(tmp_path / "r.toml"))["tables"][0]["rows"][0]
+    row = newsrank.compare(data, tmp_path / "out", recipe=str(tmp_path / "r.toml"))["tables"][0][
+        "rows"
+    ][0]
     alone = newsrank.train(data, "dssm", market="da", max_steps=2).evaluate(data, market="da")
-    assert len(row["runs"][0]["training"]) == 2 and row["markets"]["da"] == pytest.approx(alone["auc"])
+    assert len(row["runs"][0]["training"]) == 2 and row["markets"]["da"] == pytest.approx(
+        alone["auc"]
+    )
 
 
 def test_published_figures_stand_beside_ours_only_on_the_same_split(tmp_path, monkeypatch):
@@ -141,7 +159,10 @@ def test_the_papers_recipes_have_valid_settings(name, quick):
     recipe = open_recipe(name)
     for table in recipe.tables:
         labels = {
-            row.label for row in rows_of(table, recipe.settings | (recipe.quick.settings if quick else {}), {}, quick)
+            row.label
+            for row in rows_of(
+                table, recipe.settings | (recipe.quick.settings if quick else {}), {}, quick
+            )
         }
         assert {
             table.reference,
@@ -157,12 +178,17 @@ def simulated_p_values(trials, planted):
     for trial in range(trials):
         readers = np.repeat(np.arange(150), rng.geometric(0.25, 150))
         a, b = (
-            rng.normal(0, 0.1, 150)[readers] + rng.normal(0, 0.005, (5, 1)) + rng.normal(0, 0.1, (5, len(readers)))
+            rng.normal(0, 0.1, 150)[readers]
+            + rng.normal(0, 0.005, (5, 1))
+            + rng.normal(0, 0.1, (5, len(readers)))
             for _ in range(2)
         )
         seeds = (rng.normal(0, 0.005, 5) for _ in range(2))
         chances.append(
-            [paired_bootstrap(a + planted, b, readers, trial)["p"], t_test(next(seeds) + planted, next(seeds))]
+            [
+                paired_bootstrap(a + planted, b, readers, trial)["p"],
+                t_test(next(seeds) + planted, next(seeds)),
+            ]
         )
     return np.array(chances)
 
@@ -173,15 +199,18 @@ def test_equal_models_raise_false_alarms_at_the_stated_rate_and_a_planted_differ
 
 
 def test_the_t_test_and_holms_correction():
-    assert t_test([1, 2, 3], [0]) == stats.ttest_1samp([1, 2, 3], 0).pvalue and t_test([1], [2]) is None
+    assert (
+        t_test([1, 2, 3], [0]) == stats.ttest_1samp([1, 2, 3], 0).pvalue
+        and t_test([1], [2]) is None
+    )
     assert holm([0.04, None, 0.01, 0.03]) == pytest.approx([0.06, None, 0.03, 0.06])
 
 
 def test_tune_uses_only_train_and_its_file_trains(run, tmp_path):
     data = planted_log()
-    type(data)(data.articles, data.users, data.events, {"train": data.splits["train"]}, data.markets).save(
-        tmp_path / "data"
-    )
+    type(data)(
+        data.articles, data.users, data.events, {"train": data.splits["train"]}, data.markets
+    ).save(tmp_path / "data")
     search = [
         "--model",
         "wide-deep",
@@ -197,6 +226,16 @@ def test_tune_uses_only_train_and_its_file_trains(run, tmp_path):
     result = run("tune", tmp_path / "data", *search, "-o", tmp_path / "best.toml", "--json").json
     assert len(result["trials"]) == 3 and result["auc"] > result["default_auc"]
     run(
-        "train", tmp_path / "data", "--model", "wide-deep", "--config", tmp_path / "best.toml", "-o", tmp_path / "model"
+        "train",
+        tmp_path / "data",
+        "--model",
+        "wide-deep",
+        "--config",
+        tmp_path / "best.toml",
+        "-o",
+        tmp_path / "model",
     )
-    assert newsrank.load_model(tmp_path / "model").settings["learning_rate"] == result["settings"]["learning_rate"]
+    assert (
+        newsrank.load_model(tmp_path / "model").settings["learning_rate"]
+        == result["settings"]["learning_rate"]
+    )

@@ -15,20 +15,31 @@ from newsrank.data.dataset import CLICK, DAY, SHOWN, to_datetime
 from newsrank.retrieval.negatives import with_negatives
 
 ARTICLES = pl.DataFrame(
-    {"id": ["007", "7", "c"], "headline": ['Say "æ", twice', "Two\nlines", "Three"], "section": ["a", "b", "a"]}
+    {
+        "id": ["007", "7", "c"],
+        "headline": ['Say "æ", twice', "Two\nlines", "Three"],
+        "section": ["a", "b", "a"],
+    }
 )
 TIMES = [datetime(2024, 3, 12 + n, 9 + 2 * n, 5) for n in range(4)]
-CLICKS = pl.DataFrame({"reader": ["u1", "u2", "u1", "u2"], "article": ["007", "7", "c", "007"], "time": TIMES})
+CLICKS = pl.DataFrame(
+    {"reader": ["u1", "u2", "u1", "u2"], "article": ["007", "7", "c", "007"], "time": TIMES}
+)
 
 
 def load(events, articles=ARTICLES, **options):
-    return newsrank.load_tables(articles, pl.DataFrame(events) if isinstance(events, dict) else events, **options)
+    return newsrank.load_tables(
+        articles, pl.DataFrame(events) if isinstance(events, dict) else events, **options
+    )
 
 
 def times_of(*spellings, **options):
     events = {"user": [f"u{n}" for n in range(len(spellings))], "article": "c", "time": spellings}
     data = load(events, **options)
-    return [to_datetime(time).replace(tzinfo=None) for time in data.events.time[np.argsort(data.events.user)]]
+    return [
+        to_datetime(time).replace(tzinfo=None)
+        for time in data.events.time[np.argsort(data.events.user)]
+    ]
 
 
 def csv(table, **options):
@@ -50,7 +61,9 @@ SAVED = {
     "american.csv": lambda table: csv(table, datetime_format="%-m/%-d/%y %-I:%M %p"),
     "packed.csv.gz": lambda table: gzip.compress(csv(table).encode()),
     "list.json": lambda table: table.write_json(),
-    "wrapped.json": lambda table: json.dumps({"count": 1, "data": json.loads(table.write_json())}, indent=2),
+    "wrapped.json": lambda table: json.dumps(
+        {"count": 1, "data": json.loads(table.write_json())}, indent=2
+    ),
     "lines.jsonl": lambda table: table.write_ndjson(),
     "nested.jsonl": lambda table: table.select(row=pl.struct(pl.all())).write_ndjson(),
 }
@@ -64,19 +77,28 @@ def test_every_way_of_saving_gives_the_same_dataset(tmp_path, name):
             content = SAVED[name](table)
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
         else:
-            table.write_parquet(path) if name.endswith("parquet") else table.write_excel(path, position="A3")
+            table.write_parquet(path) if name.endswith("parquet") else table.write_excel(
+                path, position="A3"
+            )
     assert newsrank.load_tables(*paths).fingerprint == load(CLICKS).fingerprint
 
 
 def test_pandas_frames_and_several_files(tmp_path):
     for n, part in enumerate(CLICKS.iter_slices(2)):
         part.write_csv(tmp_path / f"{n}.csv")
-    assert load(sorted(tmp_path.iterdir()), ARTICLES.to_pandas()).fingerprint == load(CLICKS.to_pandas()).fingerprint
+    assert (
+        load(sorted(tmp_path.iterdir()), ARTICLES.to_pandas()).fingerprint
+        == load(CLICKS.to_pandas()).fingerprint
+    )
 
 
 def test_an_unquoted_tab_separated_file_keeps_its_quotes(tmp_path):
     (tmp_path / "a.tsv").write_text('id\ttitle\n007\t"Open\n7\tplain\nc\tclose"\n')
-    assert load(CLICKS, tmp_path / "a.tsv").articles["title"].to_list() == ['"Open', "plain", 'close"']
+    assert load(CLICKS, tmp_path / "a.tsv").articles["title"].to_list() == [
+        '"Open',
+        "plain",
+        'close"',
+    ]
 
 
 @pytest.mark.parametrize(
@@ -104,13 +126,18 @@ def test_day_and_month_are_settled_by_the_whole_file_or_by_the_option():
 
 
 def test_a_date_column_and_a_time_column_are_joined():
-    apart = CLICKS.with_columns(date=pl.col("time").dt.date(), time=pl.col("time").dt.strftime("%H:%M"))
+    apart = CLICKS.with_columns(
+        date=pl.col("time").dt.date(), time=pl.col("time").dt.strftime("%H:%M")
+    )
     assert load(apart).fingerprint == load(CLICKS).fingerprint
 
 
 def test_both_daylight_saving_changes():
     def utc(day, *clocks):
-        return [f"{time:%H:%M}" for time in times_of(*(f"{day} {x}:00" for x in clocks), timezone="Europe/Copenhagen")]
+        return [
+            f"{time:%H:%M}"
+            for time in times_of(*(f"{day} {x}:00" for x in clocks), timezone="Europe/Copenhagen")
+        ]
 
     assert utc("2024-03-31", "01:30", "02:30", "03:40") == ["00:30", "01:30", "01:40"]
     assert utc("2024-10-27", "01:50", "02:10", "02:50", "02:05", "02:40", "03:10") == [
@@ -121,22 +148,42 @@ def test_both_daylight_saving_changes():
         "01:40",
         "02:10",
     ]
-    assert times_of("2024-07-01T12:00:00Z", timezone="Europe/Copenhagen") == [datetime(2024, 7, 1, 12)]
+    assert times_of("2024-07-01T12:00:00Z", timezone="Europe/Copenhagen") == [
+        datetime(2024, 7, 1, 12)
+    ]
 
 
 def test_the_command_prints_its_mapping_zone_and_what_it_dropped(run, tmp_path):
     ARTICLES.write_csv(tmp_path / "a.csv")
-    (tmp_path / "e.csv").write_bytes((csv(CLICKS.rename({"reader": "læser"})) + "u3,c,soon\n").encode("cp1252"))
-    command = "import", "--articles", tmp_path / "a.csv", "--events", tmp_path / "e.csv", "-o", tmp_path / "data"
+    (tmp_path / "e.csv").write_bytes(
+        (csv(CLICKS.rename({"reader": "læser"})) + "u3,c,soon\n").encode("cp1252")
+    )
+    command = (
+        "import",
+        "--articles",
+        tmp_path / "a.csv",
+        "--events",
+        tmp_path / "e.csv",
+        "-o",
+        tmp_path / "data",
+    )
     assert "e.csv, line 1" in (error := run(*command, status=2).err) and "--encoding" in error
     assert "--column user=NAME" in run(*command, "--encoding", "cp1252", status=2).err
-    out = run(*command, "--encoding", "cp1252", "--column", "reader=Læser", "--timezone", "Asia/Tokyo").out
-    assert all(text in out for text in ("læser", "headline", "Asia/Tokyo", "no readable time", "line 6: 'soon'"))
+    out = run(
+        *command, "--encoding", "cp1252", "--column", "reader=Læser", "--timezone", "Asia/Tokyo"
+    ).out
+    assert all(
+        text in out
+        for text in ("læser", "headline", "Asia/Tokyo", "no readable time", "line 6: 'soon'")
+    )
 
 
 def test_logs_join_by_url_and_titles_become_plain_text():
     articles = [
-        {"title": "<b>Tom</b> &amp; Jerry<br>x < y <Parasite>", "url": "https://www.site.test/a/?p=1"},
+        {
+            "title": "<b>Tom</b> &amp; Jerry<br>x < y <Parasite>",
+            "url": "https://www.site.test/a/?p=1",
+        },
         {"title": "B", "url": "https://site.test/a?p=2"},
     ]
     urls = [
@@ -146,7 +193,10 @@ def test_logs_join_by_url_and_titles_become_plain_text():
         "https://site.test/",
     ]
     data = load({"user": ["1", "2", "3", "4"], "page": urls, "time": TIMES}, articles)
-    assert data.events.article.tolist() == [0, 1, 0] and data.articles["title"][0] == "Tom & Jerry x < y <Parasite>"
+    assert (
+        data.events.article.tolist() == [0, 1, 0]
+        and data.articles["title"][0] == "Tom & Jerry x < y <Parasite>"
+    )
     assert data.report["dropped"]["events on addresses of no article"]["count"] == 1
 
 
@@ -180,7 +230,9 @@ def test_a_flagged_log_and_a_typed_log_give_the_same_lists():
             *(later.with_columns(type=pl.lit(x)) for x in ("click", "page_view")),
         ]
     )
-    loose = typed.with_columns(request_id=pl.when(pl.col("type") == "Impression").then("request_id"))
+    loose = typed.with_columns(
+        request_id=pl.when(pl.col("type") == "Impression").then("request_id")
+    )
     for events in flagged, typed, loose:
         data = load(events, test_days=0)
         train = data.splits["train"]
@@ -196,9 +248,14 @@ def test_a_flagged_log_and_a_typed_log_give_the_same_lists():
 def test_a_view_is_an_impression_only_where_the_log_shows_that():
     def kinds(types, seconds):
         moments = [TIMES[0] + timedelta(seconds=n) for n in seconds]
-        return load({"user": "u", "article": ["007", "7", "c"], "type": types, "time": moments}).events.kind.tolist()
+        return load(
+            {"user": "u", "article": ["007", "7", "c"], "type": types, "time": moments}
+        ).events.kind.tolist()
 
-    assert kinds(["view", "view", "click"], [0, 0, 9]) == [0, 0, 1] and kinds(["view"] * 3, [0, 5, 9]) == [2] * 3
+    assert (
+        kinds(["view", "view", "click"], [0, 0, 9]) == [0, 0, 1]
+        and kinds(["view"] * 3, [0, 5, 9]) == [2] * 3
+    )
     with pytest.raises(UserError, match="impressions or pageviews"):
         kinds(["view", "view", "click"], [0, 5, 9])
     assert load(CLICKS.with_columns(clicked=1)).fingerprint == load(CLICKS).fingerprint
@@ -206,7 +263,10 @@ def test_a_view_is_an_impression_only_where_the_log_shows_that():
 
 def test_reloads_count_once_and_blank_readers_are_anonymous():
     moments = [TIMES[0] + timedelta(minutes=n) for n in (0, 0, 10, 90, 0, 0, 5)]
-    data = load({"user": ["u", "u", "u", "u", "", "NULL", None], "article": "c", "time": moments}, test_days=0)
+    data = load(
+        {"user": ["u", "u", "u", "u", "", "NULL", None], "article": "c", "time": moments},
+        test_days=0,
+    )
     train = data.splits["train"]
     assert data.users.to_list() == ["u"] and sorted(data.events.user) == [-1, -1, -1, 0, 0]
     assert not train.histories("live", 5).lengths[train.user == -1].any()
@@ -214,24 +274,38 @@ def test_reloads_count_once_and_blank_readers_are_anonymous():
 
 @given(
     st.lists(
-        st.tuples(st.sampled_from("uv"), st.sampled_from(["007", "7", "c"]), st.integers(0, 8)), min_size=1, unique=True
+        st.tuples(st.sampled_from("uv"), st.sampled_from(["007", "7", "c"]), st.integers(0, 8)),
+        min_size=1,
+        unique=True,
     )
 )
 def test_a_history_is_the_readers_clicks_from_strictly_before(clicks):
     data = load(
-        [{"user": user, "article": article, "time": TIMES[0] + timedelta(hours=hour)} for user, article, hour in clicks]
+        [
+            {"user": user, "article": article, "time": TIMES[0] + timedelta(hours=hour)}
+            for user, article, hour in clicks
+        ]
     )
     for split in data.splits.values():
-        for row, history in enumerate(map(split.histories("live", 99).__getitem__, range(len(split)))):
+        for row, history in enumerate(
+            map(split.histories("live", 99).__getitem__, range(len(split)))
+        ):
             earlier = (data.events.user == split.user[row]) & (data.events.time < split.time[row])
             assert history.tolist() == data.events.article[earlier].tolist()
 
 
 @pytest.mark.parametrize(("days", "test_days"), [(10, 2), (70, 7)])
 def test_the_last_week_or_fifth_is_test(days, test_days):
-    data = load({"user": "u", "article": "c", "time": [TIMES[0] + timedelta(hours=n) for n in range(24 * days + 1)]})
+    data = load(
+        {
+            "user": "u",
+            "article": "c",
+            "time": [TIMES[0] + timedelta(hours=n) for n in range(24 * days + 1)],
+        }
+    )
     assert (
-        len(data.splits["test"]) == 24 * test_days and data.splits["train"].time.max() < data.splits["test"].time.min()
+        len(data.splits["test"]) == 24 * test_days
+        and data.splits["train"].time.max() < data.splits["test"].time.min()
     )
 
 
@@ -263,13 +337,17 @@ def clicks_only(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables") / "log"
     newsrank.simulate(folder, format="tables", scale=0.5)
     return load(
-        pl.read_csv(folder / "events.csv").filter(clicked=1).select("user", "article", "time"), folder / "articles.csv"
+        pl.read_csv(folder / "events.csv").filter(clicked=1).select("user", "article", "time"),
+        folder / "articles.csv",
     )
 
 
 def test_negatives_were_live_and_unread(clicks_only):
     lists = with_negatives(clicks_only, clicks_only.splits["test"])
-    published, histories = clicks_only.articles["published"].dt.epoch("us").to_numpy(), lists.histories("live", 999)
+    published, histories = (
+        clicks_only.articles["published"].dt.epoch("us").to_numpy(),
+        lists.histories("live", 999),
+    )
     drawn = lists.candidates.take(rows := np.flatnonzero(lists.candidates.lengths > 1))
     ages = lists.time[rows][drawn.rows] - published[drawn.values]
     assert len(rows) > 200 and ages.min() >= 0 and ages.max() < 3.01 * DAY
@@ -277,7 +355,9 @@ def test_negatives_were_live_and_unread(clicks_only):
     assert SHOWN not in clicks_only.events.kind and CLICK in clicks_only.events.kind
 
 
-def test_results_on_clicks_only_are_called_sampled_and_lead_with_the_pool(run, clicks_only, tmp_path):
+def test_results_on_clicks_only_are_called_sampled_and_lead_with_the_pool(
+    run, clicks_only, tmp_path
+):
     clicks_only.save(tmp_path / "data")
     run("train", tmp_path / "data", "--model", "trending", "-o", tmp_path / "model")
     out = run("evaluate", tmp_path / "model", tmp_path / "data").out
@@ -287,7 +367,9 @@ def test_results_on_clicks_only_are_called_sampled_and_lead_with_the_pool(run, c
 def test_a_refit_learns_from_the_newest_days(clicks_only):
     for refit, seen in (False, 0), (True, len(clicks_only.splits["test"])):
         assert (
-            newsrank.train(clicks_only, "libfm", epochs=1, refit=refit).evaluate(clicks_only, pool=False)["trained_on"]
+            newsrank.train(clicks_only, "libfm", epochs=1, refit=refit).evaluate(
+                clicks_only, pool=False
+            )["trained_on"]
             == seen
         )
 
@@ -295,11 +377,19 @@ def test_a_refit_learns_from_the_newest_days(clicks_only):
 def test_info_finds_robots():
     moments = [TIMES[0] + timedelta(seconds=n) for n in range(400)]
     articles = [{"id": str(n), "title": "t"} for n in range(400)]
-    data = load({"user": ["bot"] * 399 + ["u"], "article": [str(n) for n in range(400)], "time": moments}, articles)
+    data = load(
+        {"user": ["bot"] * 399 + ["u"], "article": [str(n) for n in range(400)], "time": moments},
+        articles,
+    )
     assert newsrank.info(data)["suspected_robots"] == {"count": 1, "examples": ["bot"]}
 
 
 @needs_real_logs
 def test_the_real_export_needs_no_options():
-    data = newsrank.load_tables(REAL / "publisher" / "articles.csv", REAL / "publisher" / "clicks.csv")
-    assert len(data.events) + sum(reason["count"] for reason in data.report["dropped"].values()) == 122_690
+    data = newsrank.load_tables(
+        REAL / "publisher" / "articles.csv", REAL / "publisher" / "clicks.csv"
+    )
+    assert (
+        len(data.events) + sum(reason["count"] for reason in data.report["dropped"].values())
+        == 122_690
+    )

@@ -8,7 +8,13 @@ import torch
 from helpers import TINY
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
-from transformers import AutoTokenizer, BertConfig, BertModel, XLMRobertaConfig, XLMRobertaForMaskedLM
+from transformers import (
+    AutoTokenizer,
+    BertConfig,
+    BertModel,
+    XLMRobertaConfig,
+    XLMRobertaForMaskedLM,
+)
 from transformers.models.t5.modeling_t5 import T5Attention
 
 import newsrank
@@ -17,7 +23,12 @@ from newsrank.testing import planted_log
 from newsrank.text.hub import MULTILINGUAL_MODEL
 from newsrank.text.unilm import PositionBias
 
-SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
+SMALL = {
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 48,
+}
 
 
 def tokens_of(model, title):
@@ -25,9 +36,13 @@ def tokens_of(model, title):
 
 
 def states_of(plm, text="goal after the storm"):
-    model = newsrank.train(planted_log(), "nrms", plm=str(plm), epochs=0, tune_layers=1).model.news.input.model
+    model = newsrank.train(
+        planted_log(), "nrms", plm=str(plm), epochs=0, tune_layers=1
+    ).model.news.input.model
     tokens = model.tokens([text, "x " * 20], 30, special=True)
-    return torch.tensor(tokens[0]).long()[None], model(tokens, model.frozen_states(tokens)).values[: len(tokens[0])]
+    return torch.tensor(tokens[0]).long()[None], model(tokens, model.frozen_states(tokens)).values[
+        : len(tokens[0])
+    ]
 
 
 @pytest.mark.parametrize("header", ["", "4 3\n"])
@@ -50,19 +65,36 @@ def test_each_market_reads_its_own_languages_vectors(tmp_path):
     (tmp_path / "en.vec").write_text("gift 1 0\npresent 1 0\nmarried 0 1\n")
     (tmp_path / "da.vec").write_text("gift 0 1\ngave 1 0\n")
     data = newsrank.load(f"uk={tmp_path / 'en'}", f"dk={tmp_path / 'da'}")
-    model = newsrank.train(data, "nrms", words=f"en={tmp_path / 'en.vec'},da={tmp_path / 'da.vec'}", epochs=0)
+    model = newsrank.train(
+        data, "nrms", words=f"en={tmp_path / 'en.vec'},da={tmp_path / 'da.vec'}", epochs=0
+    )
     articles = pl.DataFrame(
-        {"id": ["uk", "dk", "married"], "title": ["gift", "gift", "married"], "market": ["uk", "dk", "uk"]}
+        {
+            "id": ["uk", "dk", "married"],
+            "title": ["gift", "gift", "married"],
+            "market": ["uk", "dk", "uk"],
+        }
     )
     assert model.rank(articles, ["uk", "dk"], history=["married"])["id"][0] == "dk"
 
 
 def test_text_without_spaces_is_split_by_a_vector_files_words(tmp_path):
     (tmp_path / "v.vec").write_text(
-        "".join(f"{word} {n} 1\n" for n, word in enumerate(["東京", "で", "地震", "北京", "下雨", "서울", "에서"]))
+        "".join(
+            f"{word} {n} 1\n"
+            for n, word in enumerate(["東京", "で", "地震", "北京", "下雨", "서울", "에서"])
+        )
     )
     model = newsrank.train(planted_log(), "naml", words=str(tmp_path / "v.vec"), epochs=0)
-    assert tokens_of(model, "東京で地震 北京下雨 서울에서") == ["東京", "で", "地震", "北京", "下雨", "서울", "에서"]
+    assert tokens_of(model, "東京で地震 北京下雨 서울에서") == [
+        "東京",
+        "で",
+        "地震",
+        "北京",
+        "下雨",
+        "서울",
+        "에서",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +110,12 @@ def test_japanese_chinese_and_korean_match_by_their_words(tmp_path, name, settin
         ["北京今天下大雨", "大雨导致北京交通中断", "球队赢得冠军"],
         ["서울에서 지진 발생", "지진으로 서울 지하철 중단", "새로운 영화 개봉"],
     ):
-        assert model.rank([{"id": x, "title": x} for x in titles], titles[1:], history=titles[:1])["id"][0] == titles[1]
+        assert (
+            model.rank([{"id": x, "title": x} for x in titles], titles[1:], history=titles[:1])[
+                "id"
+            ][0]
+            == titles[1]
+        )
 
 
 @pytest.mark.slow
@@ -93,16 +130,24 @@ def test_japanese_chinese_and_korean_match_by_their_words(tmp_path, name, settin
     ],
 )
 def test_real_encoders_train_and_load(tmp_path, plm):
-    newsrank.train(planted_log(), "nrms", plm=plm, max_steps=2, batch_size=8, patience=0).save(tmp_path / "model")
+    newsrank.train(planted_log(), "nrms", plm=plm, max_steps=2, batch_size=8, patience=0).save(
+        tmp_path / "model"
+    )
     assert newsrank.load_model(tmp_path / "model").evaluate(planted_log())["auc"] > 0.8
 
 
 def test_layers_keeps_the_first_and_tune_layers_trains_the_last():
     def language_model(**settings):
-        return newsrank.train(planted_log(), "nrms", plm=TINY, patience=0, **settings).model.news.input.model.encoder
+        return newsrank.train(
+            planted_log(), "nrms", plm=TINY, patience=0, **settings
+        ).model.news.input.model.encoder
 
-    before, after = (language_model(tune_layers=1, max_steps=steps).state_dict() for steps in (0, 2))
-    assert {name[:15] for name in before if not torch.equal(before[name], after[name])} == {"encoder.layer.1"}
+    before, after = (
+        language_model(tune_layers=1, max_steps=steps).state_dict() for steps in (0, 2)
+    )
+    assert {name[:15] for name in before if not torch.equal(before[name], after[name])} == {
+        "encoder.layer.1"
+    }
     assert len(language_model(layers=1, max_steps=0).encoder.layer) == 1
 
 
@@ -110,7 +155,10 @@ def test_a_checkpoint_whose_weights_dont_all_load_is_an_error(tmp_path):
     for name in "config.json", "vocab.txt":
         shutil.copy(hf_hub_download(TINY, name), tmp_path)
     weights = load_file(hf_hub_download(TINY, "model.safetensors"))
-    save_file({name: x for name, x in weights.items() if "layer.1.output" not in name}, tmp_path / "model.safetensors")
+    save_file(
+        {name: x for name, x in weights.items() if "layer.1.output" not in name},
+        tmp_path / "model.safetensors",
+    )
     with pytest.raises(UserError, match=r"don't load.*layer\.1"):
         states_of(tmp_path)
 
@@ -122,19 +170,25 @@ def test_the_layout_of_infoxlm_and_unicoder(tmp_path):
     original.config.save_pretrained(tmp_path)
     torch.save(original.state_dict(), tmp_path / "pytorch_model.bin")
     ids, states = states_of(tmp_path)
-    torch.testing.assert_close(states, original.roberta(ids).last_hidden_state[0], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        states, original.roberta(ids).last_hidden_state[0], atol=1e-4, rtol=1e-4
+    )
 
 
 def t5_bias(weight, length):
     """UniLM 2 takes its buckets from T5."""
     places = torch.arange(length)
-    return weight[:, T5Attention._relative_position_bucket(places[None] - places[:, None], True, 32, 128)]
+    return weight[
+        :, T5Attention._relative_position_bucket(places[None] - places[:, None], True, 32, 128)
+    ]
 
 
 def test_unilms_position_buckets():
     bias = PositionBias(2, 32, 128)
     bias.weight.data.normal_()
-    torch.testing.assert_close(bias(torch.ones(1, 200, dtype=torch.bool))[0], t5_bias(bias.weight, 200))
+    torch.testing.assert_close(
+        bias(torch.ones(1, 200, dtype=torch.bool))[0], t5_bias(bias.weight, 200)
+    )
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -150,7 +204,8 @@ def test_the_layouts_of_unilm(tmp_path, version):
                 [weights.pop(f"{layer}{x}.weight") for x in ("query", "key", "value")]
             )
             query, _, value = (
-                weights.pop(f"{layer}{x}.bias").normal_().view(1, 1, -1) for x in ("query", "key", "value")
+                weights.pop(f"{layer}{x}.bias").normal_().view(1, 1, -1)
+                for x in ("query", "key", "value")
             )
             weights |= {f"{layer}q_bias": query, f"{layer}v_bias": value}
     torch.save(weights, tmp_path / "unilm.bin")

@@ -67,7 +67,8 @@ def finish(process):
 def test_the_same_seed_gives_the_same_model(name):
     settings = {"plm": TINY} if name == "live" else {"max_steps": 3, "history": 5}
     first, again, other = (
-        newsrank.train(planted_log(), name, seed=n, **settings).predict(planted_log()) for n in (1, 1, 2)
+        newsrank.train(planted_log(), name, seed=n, **settings).predict(planted_log())
+        for n in (1, 1, 2)
     )
     assert first.equals(again) and (name == "live" or not first.equals(other))
 
@@ -81,14 +82,22 @@ def unbroken(data):
 def test_training_resumes_to_the_same_result_after_ctrl_c_sigterm_and_a_kill(
     run, data, unbroken, simulated_folder, tmp_path
 ):
-    command, checkpoint = ["train", data, *LONG, "-o", tmp_path / "model"], tmp_path / "model.checkpoint"
+    command, checkpoint = (
+        ["train", data, *LONG, "-o", tmp_path / "model"],
+        tmp_path / "model.checkpoint",
+    )
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGKILL:
         before = checkpoint.exists() and checkpoint.stat().st_mtime_ns
         process = spawn(*command)
-        eventually(lambda before=before: checkpoint.exists() and checkpoint.stat().st_mtime_ns != before)
+        eventually(
+            lambda before=before: checkpoint.exists() and checkpoint.stat().st_mtime_ns != before
+        )
         process.send_signal(number)
         error = process.communicate()[1]
-        assert process.returncode == (-9 if number == signal.SIGKILL else 128 + number) and "Traceback" not in error
+        assert (
+            process.returncode == (-9 if number == signal.SIGKILL else 128 + number)
+            and "Traceback" not in error
+        )
         assert not (tmp_path / "model").exists()
     assert "negatives was 4" in run(*command, "--set", "negatives=2", status=2).err
     assert "data has changed" in run("train", simulated_folder, *command[2:], status=2).err
@@ -110,7 +119,9 @@ def test_early_stopping_keeps_the_best_weights_and_never_sees_dev():
 
 
 def test_a_run_at_chance_says_so_beside_the_baselines(caplog):
-    result = newsrank.train(planted_log(), "nrms", fields="category", max_steps=10).evaluate(planted_log())
+    result = newsrank.train(planted_log(), "nrms", fields="category", max_steps=10).evaluate(
+        planted_log()
+    )
     assert result["at_chance"] and set(result["baselines"]) == {"random", "popular"}
     assert "end of train" in caplog.text and "popular gets" in caplog.text
 
@@ -122,7 +133,8 @@ def test_divergence_is_an_error():
 
 def test_states_past_the_memory_budget_go_to_disk_and_change_nothing():
     small, large = (
-        newsrank.train(planted_log(), "fim", plm=TINY, max_steps=2, history=4, memory_gb=x) for x in (1e-6, 2)
+        newsrank.train(planted_log(), "fim", plm=TINY, max_steps=2, history=4, memory_gb=x)
+        for x in (1e-6, 2)
     )
     assert small.predict(planted_log()).equals(large.predict(planted_log()))
 
@@ -131,7 +143,9 @@ def test_cached_vectors_are_keyed_by_text_and_weights():
     one, two = (newsrank.train(planted_log(), "similarity", plm=TINY, layers=n) for n in (1, 2))
 
     def score(model, title):
-        return model.rank([{"id": "a", "title": "goal"}, {"id": "b", "title": title}], ["b"], history=["a"])["score"][0]
+        return model.rank(
+            [{"id": "a", "title": "goal"}, {"id": "b", "title": title}], ["b"], history=["a"]
+        )["score"][0]
 
     assert len({score(one, "rain"), score(two, "rain"), score(two, "league")}) == 3 and score(
         two, "goal"
@@ -152,7 +166,14 @@ def test_a_full_disk_leaves_nothing_half_written(data, tmp_path):
 
 @pytest.mark.parametrize("name", ["nrms", "fim", "lstur"])
 def test_two_processes_make_the_same_updates_as_one(run, data, tmp_path, name):
-    command = ["train", data, "--model", name, *EXACT, *(["--set", "reader_masking=0"] if name == "lstur" else [])]
+    command = [
+        "train",
+        data,
+        "--model",
+        name,
+        *EXACT,
+        *(["--set", "reader_masking=0"] if name == "lstur" else []),
+    ]
     run(*command, "-o", tmp_path / "one")
     finish(spawn(*command, "--processes", 2, "-o", tmp_path / "two"))
     np.testing.assert_allclose(
@@ -163,7 +184,9 @@ def test_two_processes_make_the_same_updates_as_one(run, data, tmp_path, name):
 
 def test_sharded_evaluation_equals_one_process(run, models, simulated_folder):
     one = run("evaluate", models("live"), simulated_folder, "--json").json
-    two = json.loads(finish(spawn("evaluate", models("live"), simulated_folder, "--json", "--processes", 2)))
+    two = json.loads(
+        finish(spawn("evaluate", models("live"), simulated_folder, "--json", "--processes", 2))
+    )
     assert [two[key] for key in ("auc", "impressions", "coverage")] == pytest.approx(
         [one[key] for key in ("auc", "impressions", "coverage")], abs=1e-4
     )
@@ -173,7 +196,9 @@ def test_a_workers_death_ends_the_job_with_a_usable_checkpoint(data, tmp_path):
     command = ["train", data, *LONG, "--processes", 2, "-o", tmp_path / "model"]
     process = spawn(*command)
     eventually((tmp_path / "model.checkpoint").exists)
-    os.kill(int(subprocess.check_output(["pgrep", "-P", str(process.pid)]).split()[-1]), signal.SIGKILL)
+    os.kill(
+        int(subprocess.check_output(["pgrep", "-P", str(process.pid)]).split()[-1]), signal.SIGKILL
+    )
     error = process.communicate(timeout=120)[1]
     assert process.returncode == 1 and "last checkpoint" in error and "Traceback" not in error
     again = spawn(*command)
@@ -181,7 +206,9 @@ def test_a_workers_death_ends_the_job_with_a_usable_checkpoint(data, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="network namespaces need root and iproute2")
+@pytest.mark.skipif(
+    os.geteuid() != 0 or not shutil.which("ip"), reason="network namespaces need root and iproute2"
+)
 def test_a_job_across_two_network_namespaces(run, data, tmp_path):
     names, port = [f"newsrank{os.getpid()}-{n}" for n in range(2)], free_port()
     steps = [f"netns add {name}" for name in names] + [
@@ -234,17 +261,29 @@ def test_the_example_plug_in_trains_by_name_and_is_the_one_in_the_docs(data, tmp
     plugin = ROOT / "examples" / "fastformer.py"
     finish(
         spawn(
-            "train", data, "--model", "fastformer", "--plugin", plugin, "--set", "max_steps=1", "-o", tmp_path / "model"
+            "train",
+            data,
+            "--model",
+            "fastformer",
+            "--plugin",
+            plugin,
+            "--set",
+            "max_steps=1",
+            "-o",
+            tmp_path / "model",
         )
     )
     assert "--plugin" in spawn("evaluate", tmp_path / "model", data).communicate()[1]
     assert (
-        len(plugin.read_text().splitlines()) < 30 and plugin.read_text() in (ROOT / "docs" / "extending.md").read_text()
+        len(plugin.read_text().splitlines()) < 30
+        and plugin.read_text() in (ROOT / "docs" / "extending.md").read_text()
     )
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize(("name", "settings"), [("fim", {}), ("nrms", {}), ("nrms", {"plm": TINY}), ("lstur", {})])
+@pytest.mark.parametrize(
+    ("name", "settings"), [("fim", {}), ("nrms", {}), ("nrms", {"plm": TINY}), ("lstur", {})]
+)
 def test_a_model_trained_on_a_gpu_scores_the_same_on_a_cpu(tmp_path, name, settings):
     model = newsrank.train(planted_log(), name, device="cuda", max_steps=5, **settings)
     model.save(tmp_path / "model")

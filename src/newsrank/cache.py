@@ -32,7 +32,10 @@ class BlobCache:
         try:
             with closing(self._connect()) as db, db:
                 db.execute("BEGIN")
-                rows = [db.execute("SELECT value FROM blobs WHERE key = ?", (key,)).fetchone() for key in keys]
+                rows = [
+                    db.execute("SELECT value FROM blobs WHERE key = ?", (key,)).fetchone()
+                    for key in keys
+                ]
         except (OSError, sqlite3.Error) as error:  # a read-only home costs time, not the run
             log.debug("The cache %s can't be read: %s", self.path, error)
             return [None] * len(keys)
@@ -43,7 +46,12 @@ class BlobCache:
             with closing(self._connect()) as db, db:
                 db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", items)
                 used = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, "
-                if db.execute(used + "pragma_freelist_count, pragma_page_size").fetchone()[0] > MAX_BYTES:
-                    db.execute("DELETE FROM blobs WHERE rowid <= (SELECT (min(rowid) + max(rowid)) / 2 FROM blobs)")
+                if (
+                    db.execute(used + "pragma_freelist_count, pragma_page_size").fetchone()[0]
+                    > MAX_BYTES
+                ):
+                    db.execute(
+                        "DELETE FROM blobs WHERE rowid <= (SELECT (min(rowid) + max(rowid)) / 2 FROM blobs)"
+                    )
         except (OSError, sqlite3.Error) as error:
             log.debug("The cache %s can't be written: %s", self.path, error)

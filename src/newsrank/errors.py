@@ -33,4 +33,6 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     choices = list(choices)
     close = get_close_matches(name, choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
-    return UserError(f"There is no {kind} {name!r}.{hint} Choose from: {', '.join(choices) or 'none'}.")
+    return UserError(
+        f"There is no {kind} {name!r}.{hint} Choose from: {', '.join(choices) or 'none'}."
+    )

@@ -18,7 +18,9 @@ StrPath = str | os.PathLike[str]
 
 
 def _names_in(folder: Path) -> list[str]:
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.name != MANIFEST)
+    return sorted(
+        path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.name != MANIFEST
+    )
 
 
 def _is_ours(path: Path) -> bool:
@@ -39,9 +41,13 @@ def check_output(path: StrPath, force: bool) -> Path:
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return path
     if not _is_ours(path):
-        raise UserError(f"{path} exists and holds something that newsrank did not write. Choose another output path.")
+        raise UserError(
+            f"{path} exists and holds something that newsrank did not write. Choose another output path."
+        )
     if not force:
-        raise UserError(f"{path} exists. Pass --force to replace it, or choose another output path.")
+        raise UserError(
+            f"{path} exists. Pass --force to replace it, or choose another output path."
+        )
     return path
 
 
@@ -63,13 +69,17 @@ def whole(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def new_folder(path: StrPath, kind: str, version: int, force: bool) -> Iterator[tuple[Path, dict[str, Any]]]:
+def new_folder(
+    path: StrPath, kind: str, version: int, force: bool
+) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Yields a folder to fill, and the manifest that will be written into it."""
     with whole(check_output(path, force)) as folder:
         folder.mkdir()
         manifest: dict[str, Any] = {"kind": kind, "format": version}
         yield folder, manifest
-        (folder / MANIFEST).write_text(json.dumps(manifest | {"files": _names_in(folder)}, indent=1), "utf-8")
+        (folder / MANIFEST).write_text(
+            json.dumps(manifest | {"files": _names_in(folder)}, indent=1), "utf-8"
+        )
         for file in folder.rglob("*.safetensors"):  # written owner-only, whatever the umask
             shutil.copymode(folder / MANIFEST, file)
 
@@ -83,17 +93,27 @@ def _manifest(folder: Path) -> dict[str, Any]:
     try:
         return json.loads((folder / MANIFEST).read_bytes())
     except ValueError as error:
-        raise UserError(f"{folder / MANIFEST} is damaged ({error}). Restore the folder or make it again.") from error
+        raise UserError(
+            f"{folder / MANIFEST} is damaged ({error}). Restore the folder or make it again."
+        ) from error
 
 
 def read_manifest(folder: Path, kind: str, version: int) -> dict[str, Any]:
     found = kind_of(folder)
     if found != kind:
-        what = f"is a {found}, not a {kind}" if found else f"is not a newsrank {kind}: it has no {MANIFEST}"
-        raise UserError(f"{folder} {what if folder.exists() else 'does not exist'}. Give the path of a {kind}.")
+        what = (
+            f"is a {found}, not a {kind}"
+            if found
+            else f"is not a newsrank {kind}: it has no {MANIFEST}"
+        )
+        raise UserError(
+            f"{folder} {what if folder.exists() else 'does not exist'}. Give the path of a {kind}."
+        )
     manifest = _manifest(folder)
     if manifest["format"] > version:
-        raise UserError(f"{folder} has format {manifest['format']}, from a newer release. Upgrade newsrank.")
+        raise UserError(
+            f"{folder} has format {manifest['format']}, from a newer release. Upgrade newsrank."
+        )
     for name in manifest["files"]:
         if not (folder / name).exists():
             raise UserError(f"{folder / name} is missing. Restore the folder or make it again.")

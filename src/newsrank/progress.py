@@ -19,7 +19,11 @@ def progress(label: str, total: int, unit: str) -> Iterator[Callable[[int], None
     """Yields `advance(n)`. Shows rate and time left: as a bar on a terminal, else as a log line now and then."""
     start = printed = time.monotonic()
     done = 0
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[status]}")
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.fields[status]}"),
+    )
     bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
     task = bar.add_task(label, total=total, status="")
 

@@ -38,18 +38,29 @@ def planted_log(impressions: int = 400, articles: int = 240) -> Dataset:
     """
     rng, count = np.random.default_rng(0), len(TOPICS)
     words = [
-        [*rng.choice(TOPICS[n % count].split(), 3, replace=False), *rng.choice(_FILLER, rng.integers(3))]
+        [
+            *rng.choice(TOPICS[n % count].split(), 3, replace=False),
+            *rng.choice(_FILLER, rng.integers(3)),
+        ]
         for n in range(2 * articles)
     ]
     table = {
         "id": [f"A{n}" for n in range(2 * articles)],
         "title": [" ".join(rng.permutation(title)) for title in words],
     }
-    assembly, logs = Assembly(as_articles(pl.DataFrame(table).with_columns(category=pl.lit("news")))), {}
+    assembly, logs = (
+        Assembly(as_articles(pl.DataFrame(table).with_columns(category=pl.lit("news")))),
+        {},
+    )
     for number, (name, size) in enumerate({"train": impressions, "dev": impressions // 4}.items()):
         topics = np.array([rng.permutation(count)[:5] for _ in range(size)])
-        shown = number * articles + rng.integers(articles // count, size=topics.shape) * count + topics
-        read = [rng.integers(articles // count, size=rng.integers(1, 6)) * count + topic for topic in topics[:, 0]]
+        shown = (
+            number * articles + rng.integers(articles // count, size=topics.shape) * count + topics
+        )
+        read = [
+            rng.integers(articles // count, size=rng.integers(1, 6)) * count + topic
+            for topic in topics[:, 0]
+        ]
         order = rng.permuted(np.tile(np.arange(5), (size, 1)), axis=1)
         logs[name] = Log(
             id=np.arange(size),
@@ -61,7 +72,10 @@ def planted_log(impressions: int = 400, articles: int = 240) -> Dataset:
             histories=Ragged.of(read),
         )
     return assembly.dataset(
-        logs, Events.merge(*(log.clicks() for log in logs.values())), markets={"": "en"}, source="planted"
+        logs,
+        Events.merge(*(log.clicks() for log in logs.values())),
+        markets={"": "en"},
+        source="planted",
     )
 
 
@@ -72,13 +86,21 @@ def _scores(ranked: pl.DataFrame) -> np.ndarray:
 class ModelContract:
     model: str
     settings: ClassVar[dict[str, Any]] = {}
-    quick: ClassVar[dict[str, Any]] = {"epochs": 3, "batch_size": 16, "history": 6, "tokens": 8, "patience": 0}
+    quick: ClassVar[dict[str, Any]] = {
+        "epochs": 3,
+        "batch_size": 16,
+        "history": 6,
+        "tokens": 8,
+        "patience": 0,
+    }
     _trained: ClassVar[Recommender]
 
     @classmethod
     def setup_class(cls) -> None:
         known = {
-            name: value for name, value in cls.quick.items() if entry(cls.model).settings.knows(name, cls.settings)
+            name: value
+            for name, value in cls.quick.items()
+            if entry(cls.model).settings.knows(name, cls.settings)
         }
         cls._trained = train(planted_log(), cls.model, **known | cls.settings)
 
@@ -116,7 +138,10 @@ class ModelContract:
 
     def test_scores_unknown_readers_and_articles_and_empty_histories(self) -> None:
         articles = pl.DataFrame(
-            {"id": ["A0", "A6", "new", "blank"], "title": ["football", "goal", "Zyxwv 東京 qua", ""]}
+            {
+                "id": ["A0", "A6", "new", "blank"],
+                "title": ["football", "goal", "Zyxwv 東京 qua", ""],
+            }
         )
         for history in ["A0", "A6"], ["blank"], []:
             scores = self._rank(articles, ["new", "blank"], user="a stranger", history=history)
@@ -126,17 +151,32 @@ class ModelContract:
         model, data = self._trained.model, planted_log()
         if hasattr(model.settings, "learning_rate"):
             requests = data.requests(data.splits["train"].take(np.arange(2)), "static", 1)
-            requests = replace(requests, histories=Ragged.of([[], [0]]), candidates=Ragged.of([[0, 1], [1, 0]]))
+            requests = replace(
+                requests, histories=Ragged.of([[], [0]]), candidates=Ragged.of([[0, 1], [1, 0]])
+            )
             loss, _ = model(
-                model.features(as_articles([{"id": "blank", "title": ""}, {"id": "b", "title": "goal"}])), requests
+                model.features(
+                    as_articles([{"id": "blank", "title": ""}, {"id": "b", "title": "goal"}])
+                ),
+                requests,
             )
             weights = [weight for weight in model.parameters() if weight.requires_grad]
-            gradients = [x.to_dense() for x in torch.autograd.grad(loss, weights, allow_unused=True) if x is not None]
+            gradients = [
+                x.to_dense()
+                for x in torch.autograd.grad(loss, weights, allow_unused=True)
+                if x is not None
+            ]
             assert gradients and all(torch.isfinite(x).all() for x in (loss, *gradients))
 
     def test_survives_saving_and_loading_offline(self, tmp_path: Path) -> None:
         self._trained.save(tmp_path / "model")
-        assert {file.suffix for file in (tmp_path / "model").iterdir()} <= {".json", ".safetensors", ".txt"}
+        assert {file.suffix for file in (tmp_path / "model").iterdir()} <= {
+            ".json",
+            ".safetensors",
+            ".txt",
+        }
         with mock.patch("socket.socket.connect", side_effect=AssertionError("it used the network")):
             loaded = Recommender.load(tmp_path / "model").predict(planted_log())
-        np.testing.assert_allclose(loaded["score"], self._trained.predict(planted_log())["score"], atol=1e-5)
+        np.testing.assert_allclose(
+            loaded["score"], self._trained.predict(planted_log())["score"], atol=1e-5
+        )

@@ -37,11 +37,20 @@ def demo(
     log.info("Training %s on a simulated log: %s", model, data)
     trained = {name: train(data, name) for name in (model, *BASELINES)}
     keys = "model", "protocol", "auc", "mrr", "ndcg@5", "ndcg@10"
-    results = [{key: result[key] for key in keys} for result in (each.evaluate(data) for each in trained.values())]
+    results = [
+        {key: result[key] for key in keys}
+        for result in (each.evaluate(data) for each in trained.values())
+    ]
     reader = int(data.splits["dev"].user[0])
-    read = data.articles[data.history_of(reader, data.end)[-5:]].select("category", "title").to_dicts()
-    recommended = trained[model].recommend(data, user=data.users[reader], k=5).drop("protocol").to_dicts()
-    if not show.finished({"simulated": True, "results": results, "read": read, "recommended": recommended}, json):
+    read = (
+        data.articles[data.history_of(reader, data.end)[-5:]].select("category", "title").to_dicts()
+    )
+    recommended = (
+        trained[model].recommend(data, user=data.users[reader], k=5).drop("protocol").to_dicts()
+    )
+    if not show.finished(
+        {"simulated": True, "results": results, "read": read, "recommended": recommended}, json
+    ):
         show.table(results, "Results on simulated readers (they say nothing about real ones)")
         show.table(read, f"What reader {data.users[reader]} read last")
         show.table(recommended, f"What {model} recommends")

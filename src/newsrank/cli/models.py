@@ -6,7 +6,17 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from newsrank.cli import options, show
-from newsrank.cli.options import Data, Force, Json, Market, ModelName, Output, Plugins, Processes, Sets
+from newsrank.cli.options import (
+    Data,
+    Force,
+    Json,
+    Market,
+    ModelName,
+    Output,
+    Plugins,
+    Processes,
+    Sets,
+)
 from newsrank.cli.team import team_of
 from newsrank.output import check_output
 
@@ -22,7 +32,9 @@ def models(
     options.load_plugins(plugin)
     rows: list[dict[str, Any]]
     if name is None:
-        rows = [{"name": model.name, "description": model.description} for model in entries().values()]
+        rows = [
+            {"name": model.name, "description": model.description} for model in entries().values()
+        ]
     else:
         settings = entry(name).settings
         rows = [
@@ -32,7 +44,10 @@ def models(
     if not show.finished(rows, json):
         show.table(row | {"default": _spelt(row["default"])} if name else row for row in rows)
         if name and (changed := getattr(settings, "WITH_PLM", None)):
-            show.say("\nDefaults with --plm: " + " ".join(f"{key}={_spelt(value)}" for key, value in changed.items()))
+            show.say(
+                "\nDefaults with --plm: "
+                + " ".join(f"{key}={_spelt(value)}" for key, value in changed.items())
+            )
 
 
 def _spelt(value: Any) -> str:
@@ -43,14 +58,22 @@ def train(
     dataset: Data,
     output: Output,
     model: ModelName = "live",
-    plm: Annotated[str | None, Option(metavar="ID", help="A Hugging Face encoder's id or folder, or auto.")] = None,
+    plm: Annotated[
+        str | None, Option(metavar="ID", help="A Hugging Face encoder's id or folder, or auto.")
+    ] = None,
     seed: Annotated[int | None, Option(help="Seeds all that is random.")] = None,
     sets: Sets = None,
-    config: Annotated[Path | None, Option(metavar="FILE.toml", help="Settings; --set overrides them.")] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE.toml", help="Settings; --set overrides them.")
+    ] = None,
     market: Market = None,
-    refit: Annotated[bool, Option("--refit", help="End by learning from the newest days too, for production.")] = False,
+    refit: Annotated[
+        bool, Option("--refit", help="End by learning from the newest days too, for production.")
+    ] = False,
     processes: Processes = 1,
-    restart: Annotated[bool, Option("--restart", help="Drop an unfinished run's checkpoint.")] = False,
+    restart: Annotated[
+        bool, Option("--restart", help="Drop an unfinished run's checkpoint.")
+    ] = False,
     plugin: Plugins = None,
     force: Force = False,
     json: Json = False,
@@ -74,4 +97,7 @@ def train(
             trained.save(output, force)
             checkpoint.unlink(missing_ok=True)
     if not show.finished(trained.report, json):
-        show.facts({key: value for key, value in trained.report.items() if key != "curve"} | {"saved to": str(output)})
+        show.facts(
+            {key: value for key, value in trained.report.items() if key != "curve"}
+            | {"saved to": str(output)}
+        )

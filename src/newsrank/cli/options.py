@@ -13,7 +13,10 @@ from newsrank.errors import UserError
 if TYPE_CHECKING:
     from newsrank.recommender.recommender import Recommender
 
-Data = Annotated[str, Argument(metavar="DATASET", help="An imported dataset, or a MIND or EB-NeRD folder or zip.")]
+Data = Annotated[
+    str,
+    Argument(metavar="DATASET", help="An imported dataset, or a MIND or EB-NeRD folder or zip."),
+]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A folder that `train` wrote.")]
 Output = Annotated[Path, Option("--output", "-o", help="Where to write.")]
 Force = Annotated[bool, Option("--force", help="Replace the output, if newsrank wrote it.")]
@@ -21,14 +24,26 @@ Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Split = Annotated[str | None, Option(help="train, dev or test. The default is the last that fits.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Market = Annotated[str | None, Option(help="Use only this market.")]
-MaxAge = Annotated[float, Option(min=0, help="Hours after which an article is too old to recommend.")]
-Processes = Annotated[
-    int, Option(min=1, max=256, help="Share the work among this many processes, one per GPU if there are any.")
+MaxAge = Annotated[
+    float, Option(min=0, help="Hours after which an article is too old to recommend.")
 ]
-Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; see `newsrank models NAME`.")]
+Processes = Annotated[
+    int,
+    Option(
+        min=1,
+        max=256,
+        help="Share the work among this many processes, one per GPU if there are any.",
+    ),
+]
+Sets = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A setting; see `newsrank models NAME`."),
+]
 Plugins = Annotated[
     list[str] | None,
-    Option("--plugin", envvar="NEWSRANK_PLUGINS", help="A Python file or module that registers models."),
+    Option(
+        "--plugin", envvar="NEWSRANK_PLUGINS", help="A Python file or module that registers models."
+    ),
 ]
 Port = Annotated[int, Option(min=1, max=65535, help="The port to listen on.")]
 ModelName = Annotated[str, Option(metavar="NAME", help="See `newsrank models`.")]

@@ -11,28 +11,41 @@ from newsrank.cli import options, show
 from newsrank.cli.options import Device, Json, MaxAge, Plugins, Port
 from newsrank.errors import UserError
 
-KeyFile = Annotated[Path, Option("--keys", metavar="FILE", help="Holds the keys that are not in the environment.")]
+KeyFile = Annotated[
+    Path, Option("--keys", metavar="FILE", help="Holds the keys that are not in the environment.")
+]
 Server = Annotated[str, Option("--url", envvar="NEWSRANK_URL", help="The server's address.")]
 FlightName = Annotated[str, Argument(help="The flight's name.")]
 KEYS, LOCAL = Path("newsrank.keys"), "http://127.0.0.1:8000"
-flight = typer.Typer(no_args_is_help=True, help="Start, read, stop and promote A/B tests on a running server.")
+flight = typer.Typer(
+    no_args_is_help=True, help="Start, read, stop and promote A/B tests on a running server."
+)
 
 
 def serve(
     models: Annotated[
-        list[str], Argument(metavar="MODEL...", help="Folders, or MARKET=FOLDER. A market's first is served.")
+        list[str],
+        Argument(metavar="MODEL...", help="Folders, or MARKET=FOLDER. A market's first is served."),
     ],
-    dataset: Annotated[str | None, Option(help="Seeds the articles, histories and signals.")] = None,
+    dataset: Annotated[
+        str | None, Option(help="Seeds the articles, histories and signals.")
+    ] = None,
     store: Annotated[
         str, Option(metavar="URL", envvar="NEWSRANK_STORE", help="SQLite or PostgreSQL.")
     ] = "sqlite:///newsrank.db",
-    feed: Annotated[list[str] | None, Option(metavar="URL", help="RSS or Atom to poll, or MARKET=URL.")] = None,
+    feed: Annotated[
+        list[str] | None, Option(metavar="URL", help="RSS or Atom to poll, or MARKET=URL.")
+    ] = None,
     feed_seconds: Annotated[float, Option(min=0.1, help="Between polls.")] = 60,
     max_age: MaxAge = 72,
-    retention_days: Annotated[float, Option(min=0, max=36500, help="How long events and answers are kept.")] = 90,
+    retention_days: Annotated[
+        float, Option(min=0, max=36500, help="How long events and answers are kept.")
+    ] = 90,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Port = 8000,
-    workers: Annotated[int, Option(min=1, max=256, help="Processes; each uses about one core.")] = 1,
+    workers: Annotated[
+        int, Option(min=1, max=256, help="Processes; each uses about one core.")
+    ] = 1,
     keys: KeyFile = KEYS,
     device: Device = "auto",
     plugin: Plugins = None,
@@ -52,10 +65,14 @@ def _call(url: str, keys: Path, method: str, path: str, **request: Any) -> Any:
 
     headers = {"authorization": f"Bearer {find_keys(keys, create=False).admin}"}
     try:
-        response = httpx.request(method, f"{url.rstrip('/')}/v1/flights{path}", headers=headers, timeout=600, **request)
+        response = httpx.request(
+            method, f"{url.rstrip('/')}/v1/flights{path}", headers=headers, timeout=600, **request
+        )
         body = response.json()
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-        raise UserError(f"No newsrank server answers at {url} ({error}). Start one, or give its --url.") from error
+        raise UserError(
+            f"No newsrank server answers at {url} ({error}). Start one, or give its --url."
+        ) from error
     if response.is_error:
         raise UserError(body.get("detail", response.reason_phrase))
     return body
@@ -65,7 +82,11 @@ def _call(url: str, keys: Path, method: str, path: str, **request: Any) -> Any:
 def start(
     name: FlightName,
     arms: Annotated[
-        list[str], Argument(metavar="[NAME=]MODEL[:SHARE]...", help="The control first. Shares are equal by default.")
+        list[str],
+        Argument(
+            metavar="[NAME=]MODEL[:SHARE]...",
+            help="The control first. Shares are equal by default.",
+        ),
     ],
     market: Annotated[list[str] | None, Option(help="Only in this market. Repeatable.")] = None,
     url: Server = LOCAL,
@@ -125,8 +146,13 @@ def stop(name: FlightName, url: Server = LOCAL, keys: KeyFile = KEYS, json: Json
 
 
 @flight.command()
-def promote(name: FlightName, arm: str, url: Server = LOCAL, keys: KeyFile = KEYS, json: Json = False) -> None:
+def promote(
+    name: FlightName, arm: str, url: Server = LOCAL, keys: KeyFile = KEYS, json: Json = False
+) -> None:
     """Stop a flight, and serve one arm's model in its markets."""
     result = _call(url, keys, "POST", f"/{quote(name, '')}/promote", json={"arm": arm})
     if not show.finished(result, json):
-        show.table({"market": market or "default", "serving": version} for market, version in result["serving"].items())
+        show.table(
+            {"market": market or "default", "serving": version}
+            for market, version in result["serving"].items()
+        )

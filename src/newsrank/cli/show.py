@@ -26,7 +26,9 @@ def _cell(value: Any) -> str:
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.4f}"
     if isinstance(value, list | tuple):
         return ", ".join(map(str, value))
-    return f"{value:,}" if isinstance(value, int) else "" if value is None else printable(str(value))
+    return (
+        f"{value:,}" if isinstance(value, int) else "" if value is None else printable(str(value))
+    )
 
 
 def _console() -> Console:
@@ -45,7 +47,9 @@ def table(rows: Iterable[Mapping[str, Any]], title: str = "") -> None:
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for name in names:
         numeric = any(isinstance(row.get(name), int | float) for row in rows)
-        grid.add_column(Text(name.replace("_", " ")), justify="right" if numeric else "left", overflow="fold")
+        grid.add_column(
+            Text(name.replace("_", " ")), justify="right" if numeric else "left", overflow="fold"
+        )
     for row in rows:
         grid.add_row(*(Text(_cell(row.get(name))) for name in names))
     say(f"\n{title}" if title else "")

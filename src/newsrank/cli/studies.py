@@ -13,13 +13,21 @@ def compare(
     dataset: Data,
     output: Output,
     models: Annotated[str, Option(metavar="A,B", help="The first is the reference.")] = "",
-    recipe: Annotated[str | None, Option(metavar="NAME_OR_FILE", help="fim-paper, plm-paper or a TOML file.")] = None,
-    seeds: Annotated[int | None, Option(min=1, max=1000, help="The default is 3, or the recipe's.")] = None,
+    recipe: Annotated[
+        str | None, Option(metavar="NAME_OR_FILE", help="fim-paper, plm-paper or a TOML file.")
+    ] = None,
+    seeds: Annotated[
+        int | None, Option(min=1, max=1000, help="The default is 3, or the recipe's.")
+    ] = None,
     sets: Sets = None,
-    vary: Annotated[list[str] | None, Option(metavar="KEY=A|B", help="Run each of these values. Repeatable.")] = None,
+    vary: Annotated[
+        list[str] | None, Option(metavar="KEY=A|B", help="Run each of these values. Repeatable.")
+    ] = None,
     quick: Annotated[bool, Option("--quick", help="A small scale, to try the study out.")] = False,
     split: Split = None,
-    estimate: Annotated[bool, Option("--estimate", help="Only say how long it would take.")] = False,
+    estimate: Annotated[
+        bool, Option("--estimate", help="Only say how long it would take.")
+    ] = False,
     plugin: Plugins = None,
     force: Force = False,
     json: Json = False,
@@ -56,10 +64,13 @@ def tune(
     model: ModelName = "live",
     trials: Annotated[int, Option(min=1)] = 20,
     space: Annotated[
-        list[str] | None, Option(metavar="KEY=LOW:HIGH", help="What to search; or KEY=A|B. Repeatable.")
+        list[str] | None,
+        Option(metavar="KEY=LOW:HIGH", help="What to search; or KEY=A|B. Repeatable."),
     ] = None,
     sets: Sets = None,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE.toml", help="For `train --config`.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE.toml", help="For `train --config`.")
+    ] = None,
     plugin: Plugins = None,
     force: Force = False,
     json: Json = False,
@@ -69,10 +80,18 @@ def tune(
         from newsrank.studies.tune import tune
     options.load_plugins(plugin)
     searched, fixed = options.pairs(space, "--space"), options.pairs(sets, "--set")
-    result = tune(dataset, model, trials=trials, space=searched, settings=fixed, output=output, force=force)
+    result = tune(
+        dataset, model, trials=trials, space=searched, settings=fixed, output=output, force=force
+    )
     if not show.finished(result, json):
-        show.table(({"auc": x["auc"]} | x["settings"] for x in result["trials"]), "Trials; the first has the defaults")
+        show.table(
+            ({"auc": x["auc"]} | x["settings"] for x in result["trials"]),
+            "Trials; the first has the defaults",
+        )
         show.say(
             "\nBest: "
-            + (" ".join(f"--set {key}={value}" for key, value in result["settings"].items()) or "the defaults")
+            + (
+                " ".join(f"--set {key}={value}" for key, value in result["settings"].items())
+                or "the defaults"
+            )
         )

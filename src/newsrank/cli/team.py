@@ -29,10 +29,17 @@ def _launch(processes: int) -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": probe.getsockname()[1]}
-    shared |= {"WORLD_SIZE": processes, "LOCAL_WORLD_SIZE": processes, "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    shared |= {
+        "WORLD_SIZE": processes,
+        "LOCAL_WORLD_SIZE": processes,
+        "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
+    }
     workers = []
     for rank in range(processes):
-        own = {name: str(value) for name, value in (shared | {"RANK": rank, "LOCAL_RANK": rank}).items()}
+        own = {
+            name: str(value)
+            for name, value in (shared | {"RANK": rank, "LOCAL_RANK": rank}).items()
+        }
         quiet = subprocess.DEVNULL if rank else None  # the first worker speaks for all
         command = [sys.executable, "-m", "newsrank", *sys.argv[1:]]
         workers.append(subprocess.Popen(command, env=os.environ | own, stdout=quiet, stderr=quiet))

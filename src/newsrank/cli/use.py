@@ -35,7 +35,8 @@ def evaluate(
     split: Split = None,
     protocol: ProtocolChoice = None,
     pool: Annotated[
-        bool | None, Option(help="Also measure against all that was live. The default for clicks-only logs.")
+        bool | None,
+        Option(help="Also measure against all that was live. The default for clicks-only logs."),
     ] = None,
     k: K = 10,
     max_age: MaxAge = 72,
@@ -48,7 +49,9 @@ def evaluate(
     """Measure a model on a labelled split."""
     with team_of(processes):
         recommender = options.open_model(model, device, plugin)
-        result = recommender.evaluate(dataset, split, protocol=protocol, market=market, pool=pool, k=k, max_age=max_age)
+        result = recommender.evaluate(
+            dataset, split, protocol=protocol, market=market, pool=pool, k=k, max_age=max_age
+        )
     if not show.finished(result, json):
         _show_result(result)
 
@@ -58,10 +61,26 @@ def _show_result(result: dict[str, Any]) -> None:
     if "pool" in result:
         show.table([result["pool"]], "First reads, against all that was live")
     groups = {"all": {key: result[key] for key in _OVERALL}} | result["slices"] | result["markets"]
-    title = "Sampled: each click against drawn articles" if result["sampled"] else "The lists that were shown"
+    title = (
+        "Sampled: each click against drawn articles"
+        if result["sampled"]
+        else "The lists that were shown"
+    )
     show.table(({"": name} | figures for name, figures in groups.items()), title)
     show.table(
-        [{key: result[key] for key in ("auc_error", "skipped", "diversity", "novelty", "coverage", "pairs_per_second")}]
+        [
+            {
+                key: result[key]
+                for key in (
+                    "auc_error",
+                    "skipped",
+                    "diversity",
+                    "novelty",
+                    "coverage",
+                    "pairs_per_second",
+                )
+            }
+        ]
     )
 
 
@@ -104,7 +123,9 @@ def recommend(
 
     reader = options.reader(user, history)
     recommender = options.open_model(model, device, plugin)
-    rows = recommender.recommend(load(dataset), **reader, k=k, market=market, max_age=max_age).to_dicts()
+    rows = recommender.recommend(
+        load(dataset), **reader, k=k, market=market, max_age=max_age
+    ).to_dicts()
     if not show.finished(rows, json):
         show.table(rows)
 
@@ -115,7 +136,9 @@ def explain(
     article: Annotated[str, Option(metavar="ID", help="The article whose score is explained.")],
     user: User = None,
     history: History = None,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE.html", help="Also write a page.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE.html", help="Also write a page.")
+    ] = None,
     device: Device = "auto",
     plugin: Plugins = None,
     force: Force = False,
@@ -132,13 +155,25 @@ def explain(
         why.save(output, force)
     if show.finished(why.as_dict(), json):
         return
-    show.facts({"article": why.title, "model": why.model, "protocol": why.protocol, "score": why.score})
-    words = [{"token": word, "attention": weight} for word, weight in sorted(why.words, key=lambda pair: -pair[1])]
+    show.facts(
+        {"article": why.title, "model": why.model, "protocol": why.protocol, "score": why.score}
+    )
+    words = [
+        {"token": word, "attention": weight}
+        for word, weight in sorted(why.words, key=lambda pair: -pair[1])
+    ]
     matches = []
     for heat in why.heat_maps:
-        value, row, column = max((x, i, j) for i, values in enumerate(heat.values) for j, x in enumerate(values))
+        value, row, column = max(
+            (x, i, j) for i, values in enumerate(heat.values) for j, x in enumerate(values)
+        )
         matches.append(
-            {"level": heat.level, "past click": heat.read[row], "article": heat.candidate[column], "match": value}
+            {
+                "level": heat.level,
+                "past click": heat.read[row],
+                "article": heat.candidate[column],
+                "match": value,
+            }
         )
     for title, rows in {
         "Past clicks, by how much lower the score would be without them": why.clicks.to_dicts(),

@@ -20,7 +20,9 @@ SCHEMA = pl.Schema(_TYPES)
 
 def as_frame(table: Any) -> pl.DataFrame:
     """A polars frame from a polars or pandas frame, or from a list of dicts."""
-    return table if isinstance(table, pl.DataFrame) else pl.DataFrame(table, infer_schema_length=None)
+    return (
+        table if isinstance(table, pl.DataFrame) else pl.DataFrame(table, infer_schema_length=None)
+    )
 
 
 def as_articles(table: Any) -> pl.DataFrame:
@@ -30,12 +32,18 @@ def as_articles(table: Any) -> pl.DataFrame:
         return frame
     if "id" not in frame.columns or frame["id"].has_nulls():
         raise UserError("Every article needs an 'id'. Add that column, with a value in every row.")
-    frame = frame.with_columns(pl.lit(None).alias(name) for name in SCHEMA if name not in frame.columns)
+    frame = frame.with_columns(
+        pl.lit(None).alias(name) for name in SCHEMA if name not in frame.columns
+    )
     if frame.schema["published"] == pl.String:
         frame = frame.with_columns(pl.col("published").str.to_datetime(time_zone="UTC"))
     return (
         frame.select(pl.col(name).cast(dtype) for name, dtype in SCHEMA.items())
-        .with_columns(pl.col(TEXT).fill_null(""), pl.col("entities").fill_null([]), pl.col("missing").fill_null(False))
+        .with_columns(
+            pl.col(TEXT).fill_null(""),
+            pl.col("entities").fill_null([]),
+            pl.col("missing").fill_null(False),
+        )
         .with_columns(pl.col("mentions").fill_null(pl.col("entities")))
     )
 

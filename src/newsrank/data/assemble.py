@@ -7,7 +7,16 @@ import numpy as np
 import polars as pl
 
 from newsrank.data.articles import with_placeholders
-from newsrank.data.dataset import ALWAYS, ANONYMOUS, CLICK, SHOWN, SPLITS, Dataset, Events, Impressions
+from newsrank.data.dataset import (
+    ALWAYS,
+    ANONYMOUS,
+    CLICK,
+    SHOWN,
+    SPLITS,
+    Dataset,
+    Events,
+    Impressions,
+)
 from newsrank.data.ids import IdIndex
 from newsrank.data.ragged import Array, Ragged
 
@@ -24,7 +33,9 @@ class Log:
     history: Array  # each impression's row of `histories`
     histories: Ragged
     history_ends: Array | int = ALWAYS  # per history: reads up to this time are already in it
-    static_until: Array | int = ALWAYS  # per impression: the static protocol may add reads before this time
+    static_until: Array | int = (
+        ALWAYS  # per impression: the static protocol may add reads before this time
+    )
     exposed: Array | bool = True
     market: Array | int = 0
     sampled: bool = False
@@ -63,7 +74,8 @@ def _impressions(log: Log, reads: _Reads) -> Impressions:
     owner[log.history] = log.user
     first = reads.position(owner, log.history_ends + 1)
     live, static = (
-        np.maximum(reads.position(log.user, until) - first[log.history], 0) for until in (log.time, log.static_until)
+        np.maximum(reads.position(log.user, until) - first[log.history], 0)
+        for until in (log.time, log.static_until)
     )
     added = np.zeros(len(owner), np.int64)
     np.maximum.at(added, log.history, live)

@@ -48,13 +48,20 @@ class Events:
     def of(time: Any, user: Any, article: Any, kind: Any) -> "Events":
         columns = np.broadcast_arrays(time, user, article, kind)
         types = np.int64, np.int32, np.int32, np.int8
-        return Events(*(np.array(column, dtype, ndmin=1) for column, dtype in zip(columns, types, strict=True)))
+        return Events(
+            *(
+                np.array(column, dtype, ndmin=1)
+                for column, dtype in zip(columns, types, strict=True)
+            )
+        )
 
     @staticmethod
     def merge(*parts: "Events") -> "Events":
         """All of them, in time order."""
         parts = (Events.of([], [], [], []), *parts)
-        events = Events(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Events)))
+        events = Events(
+            *(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Events))
+        )
         return events.take(np.argsort(events.time, kind="stable"))
 
     def __len__(self) -> int:
@@ -76,7 +83,9 @@ class Requests:
     histories: Ragged  # oldest click first
     candidates: Ragged
     signals: Array | None = None  # [candidates, signals], for the models that use them
-    whole_pool: bool = False  # the candidates are a shortlist from all that is live, not a list that was shown
+    whole_pool: bool = (
+        False  # the candidates are a shortlist from all that is live, not a list that was shown
+    )
 
     @staticmethod
     def concat(parts: "list[Requests]") -> "Requests":
@@ -102,7 +111,9 @@ class Requests:
         if len(self.candidates.values) + len(self.histories.values) <= budget:
             return iter([self])
         pieces = self.cut(budget)
-        return map(pieces.take, batches(pieces.candidates.lengths + pieces.histories.lengths, budget))
+        return map(
+            pieces.take, batches(pieces.candidates.lengths + pieces.histories.lengths, budget)
+        )
 
     def cut(self, limit: int) -> "Requests":
         """The same candidates in the same order, in requests of at most `limit`."""
@@ -118,12 +129,16 @@ class Requests:
         at = np.flatnonzero(same)
         same[at[read.take(at).rows[read.take(at).values != read.take(at - 1).values]]] = False
         first = np.flatnonzero(~same)
-        candidates = Ragged(self.candidates.values, self.candidates.offsets[np.append(first, len(self))])
+        candidates = Ragged(
+            self.candidates.values, self.candidates.offsets[np.append(first, len(self))]
+        )
         return Requests(self.users[first], self.times[first], read.take(first), candidates)
 
     def compact(self) -> tuple[Array, "Requests"]:
         """The distinct articles, and these requests with rows of that shorter table."""
-        articles, rows = np.unique(np.concatenate([self.histories.values, self.candidates.values]), return_inverse=True)
+        articles, rows = np.unique(
+            np.concatenate([self.histories.values, self.candidates.values]), return_inverse=True
+        )
         read, shown = np.split(rows.astype(np.int32), [len(self.histories.values)])
         histories, candidates = self.histories.with_values(read), self.candidates.with_values(shown)
         return articles, replace(self, histories=histories, candidates=candidates)
@@ -160,7 +175,12 @@ class Impressions:
         else:
             at, candidates = self.candidates.indices(rows), self.candidates.take(rows)
         columns = {name: getattr(self, name)[rows] for name in self.COLUMNS}
-        return replace(self, **columns, candidates=candidates, labels=None if self.labels is None else self.labels[at])
+        return replace(
+            self,
+            **columns,
+            candidates=candidates,
+            labels=None if self.labels is None else self.labels[at],
+        )
 
     def histories(self, protocol: Protocol, limit: int) -> Ragged:
         ends = self.live_end if protocol == "live" else self.static_end
@@ -171,7 +191,9 @@ class Impressions:
     def clicked(self) -> Ragged:
         """The labels, impression by impression."""
         if self.labels is None:
-            raise UserError("This split has no labels. Use `predict` for it, or choose a labelled split.")
+            raise UserError(
+                "This split has no labels. Use `predict` for it, or choose a labelled split."
+            )
         return self.candidates.with_values(self.labels)
 
     @cached_property
@@ -223,7 +245,9 @@ class Dataset:
 
     def requests(self, impressions: Impressions, protocol: Protocol, history: int) -> Requests:
         histories = impressions.histories(protocol, history)
-        return Requests(self.user_ids[impressions.user], impressions.time, histories, impressions.candidates)
+        return Requests(
+            self.user_ids[impressions.user], impressions.time, histories, impressions.candidates
+        )
 
     def history_of(self, user: int, time: int) -> Array:
         """All that a reader is known to have read before `time`, oldest first."""
@@ -232,7 +256,10 @@ class Dataset:
             rows = np.flatnonzero(split.user == user)
             if len(earlier := rows[split.time[rows] <= time]):
                 last = earlier[split.time[earlier].argmax()]
-                before, since = split.timeline[split.history_start[last] : split.live_end[last]], split.time[last]
+                before, since = (
+                    split.timeline[split.history_start[last] : split.live_end[last]],
+                    split.time[last],
+                )
         after = self.events.between(since, time)
         return np.concatenate([before, after.article[(after.user == user) & (after.kind != SHOWN)]])
 

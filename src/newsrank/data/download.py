@@ -40,7 +40,12 @@ PUBLIC = {
     "ebnerd-small": _ebnerd("small"),
     "ebnerd-large": _ebnerd("large", "testset"),
 }
-_CAUSES = {401: "it needs a login", 403: "access is refused", 404: "it is not there", 409: "public access is closed"}
+_CAUSES = {
+    401: "it needs a login",
+    403: "access is refused",
+    404: "it is not there",
+    409: "public access is closed",
+}
 
 
 def download(name: str, accept_licence: bool = False, mirror: str | None = None) -> list[Path]:
@@ -51,8 +56,14 @@ def download(name: str, accept_licence: bool = False, mirror: str | None = None)
     for path in paths:
         if not path.exists():
             if not accept_licence:
-                raise UserError(f"{name} is under {public.licence}. Pass --accept-licence if you accept them.")
-            fetch(f"{address}/{path.name}", path, "Download it yourself and give its path, or try a --mirror.")
+                raise UserError(
+                    f"{name} is under {public.licence}. Pass --accept-licence if you accept them."
+                )
+            fetch(
+                f"{address}/{path.name}",
+                path,
+                "Download it yourself and give its path, or try a --mirror.",
+            )
     return paths
 
 
@@ -60,7 +71,9 @@ def fetch(url: str, path: Path, cure: str) -> None:
     try:
         with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
             if (status := response.status_code) != 200:
-                raise UserError(f"{url} answered {status}: {_CAUSES.get(status, response.reason_phrase)}. {cure}")
+                raise UserError(
+                    f"{url} answered {status}: {_CAUSES.get(status, response.reason_phrase)}. {cure}"
+                )
             size = int(response.headers.get("content-length", 0))
             with whole(path) as scratch, progress(path.name, size, "bytes") as advance:
                 with scratch.open("wb") as file:

@@ -18,13 +18,33 @@ from newsrank.errors import UserError
 
 FILES = ("behaviors.parquet", "history.parquet", "articles.parquet")
 IDS_PER_BATCH = 4_000_000
-_RENAMED = {"article_id": "id", "subtitle": "abstract", "ner_clusters": "entities", "published_time": "published"}
+_RENAMED = {
+    "article_id": "id",
+    "subtitle": "abstract",
+    "ner_clusters": "entities",
+    "published_time": "published",
+}
 
 
 def _articles(path: Path, label: Path) -> pl.DataFrame:
-    optional = ["subtitle", "category", "category_str", "subcategory", "ner_clusters", "url", "published_time"]
-    table = read_parquet(path, label, ["article_id", "title"], optional).rename(_RENAMED, strict=False)
-    refuse(table.with_row_index("row", 1), pl.col("id").is_null(), label, "the article has no id. Delete the row.")
+    optional = [
+        "subtitle",
+        "category",
+        "category_str",
+        "subcategory",
+        "ner_clusters",
+        "url",
+        "published_time",
+    ]
+    table = read_parquet(path, label, ["article_id", "title"], optional).rename(
+        _RENAMED, strict=False
+    )
+    refuse(
+        table.with_row_index("row", 1),
+        pl.col("id").is_null(),
+        label,
+        "the article has no id. Delete the row.",
+    )
     if "category_str" in table.columns:
         table = table.with_columns(category="category_str")
     if isinstance(table.schema.get("subcategory"), pl.List):
@@ -41,28 +61,41 @@ def _labels(candidates: Ragged, clicked: Ragged) -> np.ndarray:
     labels = np.zeros(len(candidates.values), np.int8)
     for part in batches(candidates.lengths, IDS_PER_BATCH):
         shown, read = (lists.take(part) for lists in (candidates, clicked))
-        labels[candidates.indices(part)] = np.isin(shown.rows << 32 | shown.values, read.rows << 32 | read.values)
+        labels[candidates.indices(part)] = np.isin(
+            shown.rows << 32 | shown.values, read.rows << 32 | read.values
+        )
     return labels
 
 
-def _checked(path: Path, label: Path, types: Mapping[str, pl.DataType | None], want: list[str]) -> pl.DataFrame:
+def _checked(
+    path: Path, label: Path, types: Mapping[str, pl.DataType | None], want: list[str]
+) -> pl.DataFrame:
     table = read_parquet(path, label, list(types), want).with_row_index("row", 1)
     for name, dtype in types.items():
         found = table.schema[name]
         if dtype is not None and found.base_type() != dtype.base_type():
-            raise UserError(f"{label}: the column {name!r} holds {found}. Use the file as it is distributed.")
+            raise UserError(
+                f"{label}: the column {name!r} holds {found}. Use the file as it is distributed."
+            )
         if isinstance(dtype, pl.List):
             holes = pl.col(name).list.len() != pl.col(name).list.drop_nulls().list.len()
             refuse(table, holes, label, f"{name} has an empty item. Mend or delete the row.")
         else:
-            refuse(table, pl.col(name).is_null(), label, f"{name} is empty. Mend or delete the row.")
+            refuse(
+                table, pl.col(name).is_null(), label, f"{name} is empty. Mend or delete the row."
+            )
     return table
 
 
 def _split(path: Path, sources: Sources, assembly: Assembly) -> tuple[Log, Ragged]:
     """The impressions, and the times of their histories."""
     lists, label = pl.List(pl.Int32), sources.label(path)
-    types = {"impression_id": None, "user_id": None, "impression_time": pl.Datetime(), "article_ids_inview": lists}
+    types = {
+        "impression_id": None,
+        "user_id": None,
+        "impression_time": pl.Datetime(),
+        "article_ids_inview": lists,
+    }
     rows = _checked(path, label, types, ["article_ids_clicked", "is_beyond_accuracy"])
     if rows.is_empty():
         raise UserError(f"{label} is empty. Get a fresh copy.")
@@ -71,11 +104,22 @@ def _split(path: Path, sources: Sources, assembly: Assembly) -> tuple[Log, Ragge
 
     path = sources.beside(path, "history.parquet")
     types = {"user_id": None, "article_id_fixed": lists, "impression_time_fixed": lists}
-    past = _checked(path, sources.label(path), types, []).unique("user_id", keep="last", maintain_order=True)
-    uneven = past["article_id_fixed"].list.len().ne_missing(past["impression_time_fixed"].list.len())
-    refuse(past, uneven, sources.label(path), "there are not as many times as articles. Mend the row.")
+    past = _checked(path, sources.label(path), types, []).unique(
+        "user_id", keep="last", maintain_order=True
+    )
+    uneven = (
+        past["article_id_fixed"].list.len().ne_missing(past["impression_time_fixed"].list.len())
+    )
+    refuse(
+        past, uneven, sources.label(path), "there are not as many times as articles. Mend the row."
+    )
     users = rows.select("user_id").unique(maintain_order=True).with_row_index("history")
-    past = users.join(past.cast({"user_id": users["user_id"].dtype}), on="user_id", how="left", maintain_order="left")
+    past = users.join(
+        past.cast({"user_id": users["user_id"].dtype}),
+        on="user_id",
+        how="left",
+        maintain_order="left",
+    )
     histories = _numbered(past["article_id_fixed"], assembly)
     moments = past["impression_time_fixed"].explode(empty_as_null=False, keep_nulls=False)
     times = moments.cast(pl.Datetime("us")).dt.epoch("us").to_numpy()
@@ -84,7 +128,9 @@ def _split(path: Path, sources: Sources, assembly: Assembly) -> tuple[Log, Ragge
         histories, times = histories.with_values(histories.values[order]), times[order]
 
     candidates = _numbered(rows["article_ids_inview"], assembly)
-    labelled = "article_ids_clicked" in rows.columns and isinstance(rows.schema["article_ids_clicked"], pl.List)
+    labelled = "article_ids_clicked" in rows.columns and isinstance(
+        rows.schema["article_ids_clicked"], pl.List
+    )
     clicked = _numbered(rows["article_ids_clicked"], assembly) if labelled else Ragged.of([])
     beyond = rows.get_column("is_beyond_accuracy", default=pl.repeat(False, len(rows), eager=True))
     log = Log(
@@ -93,9 +139,13 @@ def _split(path: Path, sources: Sources, assembly: Assembly) -> tuple[Log, Ragge
         time=rows["impression_time"].dt.epoch("us").to_numpy(),
         candidates=candidates,
         labels=_labels(candidates, clicked) if len(clicked.values) else None,
-        history=rows.select("user_id").join(users, on="user_id", maintain_order="left")["history"].to_numpy(),
+        history=rows.select("user_id")
+        .join(users, on="user_id", maintain_order="left")["history"]
+        .to_numpy(),
         histories=histories,
-        history_ends=np.where(histories.lengths > 0, np.append(ALWAYS, times)[histories.offsets[1:]], ALWAYS),
+        history_ends=np.where(
+            histories.lengths > 0, np.append(ALWAYS, times)[histories.offsets[1:]], ALWAYS
+        ),
         exposed=~beyond.fill_null(False).to_numpy(),
     )
     return log, histories.with_values(times)
@@ -110,7 +160,9 @@ def _reads_before(log: Log, times: Ragged) -> Events:
 
 def read_ebnerd(sources: Sources) -> Dataset:
     files = sources.by_split("behaviors.parquet")
-    tables = dict.fromkeys(sources.beside(path, "articles.parquet", levels=2) for path in files.values())
+    tables = dict.fromkeys(
+        sources.beside(path, "articles.parquet", levels=2) for path in files.values()
+    )
     assembly = Assembly(pl.concat(_articles(path, sources.label(path)) for path in tables))
     parsed = {name: _split(path, sources, assembly) for name, path in files.items()}
     logs = {name: log for name, (log, _) in parsed.items()}

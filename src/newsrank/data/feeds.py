@@ -17,9 +17,13 @@ def read_feed(content: bytes, label: object) -> list[dict[str, Any]]:
     if len(content) > MAX_FEED_BYTES:
         raise UserError(f"{label} is larger than {MAX_FEED_BYTES >> 20} MB. Split the feed.")
     feed = feedparser.parse(io.BytesIO(content), sanitize_html=False, resolve_relative_uris=False)
-    cut_short = "no element found" in str(feed.get("bozo_exception")) or "unclosed" in str(feed.get("bozo_exception"))
+    cut_short = "no element found" in str(feed.get("bozo_exception")) or "unclosed" in str(
+        feed.get("bozo_exception")
+    )
     if not feed.get("version") or cut_short:
-        raise UserError(f"{label} is not a whole RSS or Atom feed ({feed.get('bozo_exception', 'no feed in it')}).")
+        raise UserError(
+            f"{label} is not a whole RSS or Atom feed ({feed.get('bozo_exception', 'no feed in it')})."
+        )
     return [_article(entry) for entry in feed.entries]
 
 
@@ -36,5 +40,6 @@ def _article(entry: Any) -> dict[str, Any]:
         "abstract": markup("summary"),
         "category": tags[0] if tags else "",
         "url": entry.get("link", ""),
-        "published": published and datetime(*published[:5], min(published[5], 59), tzinfo=UTC).isoformat(),  # type: ignore[misc]
+        "published": published
+        and datetime(*published[:5], min(published[5], 59), tzinfo=UTC).isoformat(),  # type: ignore[misc]
     }

@@ -24,4 +24,6 @@ def mix(a: Array, b: Array | int) -> Array:
 def lots(requests: Requests, article_hashes: Array, salt: int = 0) -> Array:
     """A number from 0 to 1 per candidate, which tells nothing of its label, position or id."""
     draws = mix(mix(hash_ids(requests.users), requests.times), salt)[requests.candidates.rows]
-    return (mix(draws, article_hashes[requests.candidates.values]).view(np.uint64) >> np.uint64(11)) / 2.0**53
+    return (
+        mix(draws, article_hashes[requests.candidates.values]).view(np.uint64) >> np.uint64(11)
+    ) / 2.0**53

@@ -24,13 +24,17 @@ class IdIndex:
         unseen = np.flatnonzero(rows < 0)
         new = ids.gather(unseen)
         if new.null_count() < len(new):
-            self.ids = pl.concat([self.ids, new.drop_nulls().unique(maintain_order=True).cast(pl.String)]).rechunk()
+            self.ids = pl.concat(
+                [self.ids, new.drop_nulls().unique(maintain_order=True).cast(pl.String)]
+            ).rechunk()
             rows[unseen] = self.find(new)
         return rows
 
     def add_lists(self, lists: pl.Series) -> Ragged:
         lengths = lists.list.len().fill_null(0).to_numpy()
-        return Ragged(self.add(lists.explode(empty_as_null=False, keep_nulls=False)), offsets_of(lengths))
+        return Ragged(
+            self.add(lists.explode(empty_as_null=False, keep_nulls=False)), offsets_of(lengths)
+        )
 
 
 def _lookup(keys: pl.Series, known: pl.Series, rows: Array) -> Array:

@@ -26,7 +26,10 @@ def seen_before(data: Dataset, time: int) -> tuple[Array, Array]:
 
 
 def _span(times: Array) -> dict[str, str]:
-    return {"start": to_datetime(times.min()).isoformat(), "end": to_datetime(times.max()).isoformat()}
+    return {
+        "start": to_datetime(times.min()).isoformat(),
+        "end": to_datetime(times.max()).isoformat(),
+    }
 
 
 def _split(data: Dataset, split: Impressions) -> dict[str, Any]:
@@ -47,10 +50,20 @@ def _split(data: Dataset, split: Impressions) -> dict[str, Any]:
 def info(data: Dataset) -> dict[str, Any]:
     """Counts, time span, sparsity, each split's cold shares, and suspected robots."""
     events = data.events
-    reads = pl.DataFrame({"user": events.user, "article": events.article, "day": events.time // DAY})
+    reads = pl.DataFrame(
+        {"user": events.user, "article": events.article, "day": events.time // DAY}
+    )
     reads = reads.filter(pl.Series((events.kind != SHOWN) & (events.user != ANONYMOUS)))
-    robots = reads.group_by("user", "day").len().filter(pl.col("len") > ROBOT_READS_A_DAY)["user"].unique().sort()
-    pairs = reads.select(pl.col("user").cast(pl.Int64) * len(data.articles) + pl.col("article")).n_unique()
+    robots = (
+        reads.group_by("user", "day")
+        .len()
+        .filter(pl.col("len") > ROBOT_READS_A_DAY)["user"]
+        .unique()
+        .sort()
+    )
+    pairs = reads.select(
+        pl.col("user").cast(pl.Int64) * len(data.articles) + pl.col("article")
+    ).n_unique()
     missing = int(data.articles["missing"].sum())
     return {
         "articles": len(data.articles) - missing,
@@ -59,7 +72,10 @@ def info(data: Dataset) -> dict[str, Any]:
         "clicks": int(np.count_nonzero(events.kind == CLICK)),
         **_span(np.concatenate([split.time for split in data.splits.values()])),
         "sparsity": 1 - pairs / max(len(data.users) * len(data.articles), 1),
-        "suspected_robots": {"count": len(robots), "examples": data.users.gather(robots.head(5)).to_list()},
+        "suspected_robots": {
+            "count": len(robots),
+            "examples": data.users.gather(robots.head(5)).to_list(),
+        },
         "markets": data.markets,
         "splits": {name: _split(data, split) for name, split in data.splits.items()},
         **data.report,

@@ -40,11 +40,19 @@ def load(
     """
     groups: dict[str, list[Path]] = {}
     for market, name in map(split_market, sources):
-        paths = download(name, accept_licence, mirror) if is_public(name) else [Path(name).expanduser()]
+        paths = (
+            download(name, accept_licence, mirror) if is_public(name) else [Path(name).expanduser()]
+        )
         groups.setdefault(market, []).extend(paths)
     if not groups or ("" in groups and len(groups) > 1):
-        raise UserError("Give a folder or zip, or name a market for every source, as in: en=MIND_DIR da=EBNERD_DIR.")
-    data = _read(groups[""]) if "" in groups else join_markets({name: _read(paths) for name, paths in groups.items()})
+        raise UserError(
+            "Give a folder or zip, or name a market for every source, as in: en=MIND_DIR da=EBNERD_DIR."
+        )
+    data = (
+        _read(groups[""])
+        if "" in groups
+        else join_markets({name: _read(paths) for name, paths in groups.items()})
+    )
     if xmind:
         data = translate(data, [Path(path) for path in xmind])
     return replace(data, markets=dict.fromkeys(data.markets, language)) if language else data
@@ -65,7 +73,9 @@ def _read(paths: list[Path]) -> Dataset:
             case False, True:
                 data = ebnerd.read_ebnerd(sources)
             case True, True:
-                raise UserError(f"{paths[0]} has both MIND and EB-NeRD logs. Give one, or join them: en=PATH da=PATH.")
+                raise UserError(
+                    f"{paths[0]} has both MIND and EB-NeRD logs. Give one, or join them: en=PATH da=PATH."
+                )
             case _:
                 raise UserError(
                     f"{paths[0]} holds no dataset: there is no behaviors.tsv (MIND) or behaviors.parquet (EB-NeRD). "
@@ -73,5 +83,9 @@ def _read(paths: list[Path]) -> Dataset:
                 )
     if len(missing := data.articles.filter("missing")["id"]):
         examples = ", ".join(missing.head(3))
-        log.warning("%s ids in the log have no article row, and count as blank: %s", f"{len(missing):,}", examples)
+        log.warning(
+            "%s ids in the log have no article row, and count as blank: %s",
+            f"{len(missing):,}",
+            examples,
+        )
     return data

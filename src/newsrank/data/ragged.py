@@ -58,7 +58,10 @@ class Ragged:
 
     @staticmethod
     def of(lists: Sequence[Sequence[int] | Array], dtype: type = np.int32) -> "Ragged":
-        return Ragged(np.fromiter(chain.from_iterable(lists), dtype), offsets_of([len(items) for items in lists]))
+        return Ragged(
+            np.fromiter(chain.from_iterable(lists), dtype),
+            offsets_of([len(items) for items in lists]),
+        )
 
     @staticmethod
     def slices(values: Array, starts: Array, lengths: Array) -> "Ragged":
@@ -117,7 +120,9 @@ class Ragged:
 
     def interleave(self, other: "Ragged") -> "Ragged":
         """Each list, followed by the other's list of the same row."""
-        from_other = np.repeat(np.tile([False, True], len(self)), np.stack([self.lengths, other.lengths], 1).ravel())
+        from_other = np.repeat(
+            np.tile([False, True], len(self)), np.stack([self.lengths, other.lengths], 1).ravel()
+        )
         values = np.empty(len(from_other), self.values.dtype)
         values[~from_other], values[from_other] = self.values, other.values
         return Ragged(values, self.offsets + other.offsets)

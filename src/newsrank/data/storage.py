@@ -49,7 +49,9 @@ def read_saved(folder: Path) -> Dataset:
         return Impressions(
             **{column: rows[column].to_numpy() for column in Impressions.COLUMNS},
             timeline=table(f"{name}.timeline")["article"].to_numpy(),
-            candidates=Ragged(candidates["article"].to_numpy(), offsets_of(rows["candidates"].to_numpy())),
+            candidates=Ragged(
+                candidates["article"].to_numpy(), offsets_of(rows["candidates"].to_numpy())
+            ),
             labels=candidates["label"].to_numpy() if "label" in candidates.columns else None,
             sampled=sampled,
         )

@@ -19,7 +19,9 @@ from newsrank.retrieval.choose import best_first
 TOP = 5
 
 
-def measure(scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol) -> tuple[Array, Variety, float]:
+def measure(
+    scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol
+) -> tuple[Array, Variety, float]:
     """The metrics of each impression, the variety of the top lists, and the seconds that encoding and scoring took."""
     labels, table = split.clicked, np.zeros((len(split), len(METRICS)))
     variety, seconds, start = Variety(data, split.time.min()), 0.0, time.perf_counter()
@@ -29,21 +31,32 @@ def measure(scorer: Scorer, data: Dataset, split: Impressions, protocol: Protoco
         shown = requests.candidates
         variety.add(
             shown.values,
-            shown.with_values(shown.values[best_first(requests, scores, scorer.hashes)]).where(shown.positions < TOP),
+            shown.with_values(shown.values[best_first(requests, scores, scorer.hashes)]).where(
+                shown.positions < TOP
+            ),
         )
         start = time.perf_counter()
-    return team.add_up_array(table), Variety.merge(team.collect(variety)), max(team.collect(seconds))
+    return (
+        team.add_up_array(table),
+        Variety.merge(team.collect(variety)),
+        max(team.collect(seconds)),
+    )
 
 
 def summarise(data: Dataset, split: Impressions, table: Array) -> dict[str, Any]:
     overall = means(table)
     if not overall["impressions"]:
-        raise UserError("No impression of this split has both a click and an unclicked article, so none can be scored.")
+        raise UserError(
+            "No impression of this split has both a click and an unclicked article, so none can be scored."
+        )
     readers, articles = seen_before(data, split.time.min())
     clicks = np.flatnonzero(split.clicked.values)
     new_article = np.zeros(len(split), bool)
     new_article[
-        np.searchsorted(split.candidates.offsets, clicks[~articles[split.candidates.values[clicks]]], "right") - 1
+        np.searchsorted(
+            split.candidates.offsets, clicks[~articles[split.candidates.values[clicks]]], "right"
+        )
+        - 1
     ] = True
     known = readers[split.user]
     slices = {

@@ -17,7 +17,10 @@ def per_impression(labels: Ragged, scores: Array) -> Array:
     gains = [1 / ranks, *((ranks <= k) / np.log2(ranks + 1) for k in (5, 10))]
     sums = np.stack([np.append(0, np.cumsum(gain)) for gain in gains])
     return _measure(
-        for_kernel(labels.values, np.int8), for_kernel(scores, np.float64), offsets_of(labels.lengths), sums
+        for_kernel(labels.values, np.int8),
+        for_kernel(scores, np.float64),
+        offsets_of(labels.lengths),
+        sums,
     )
 
 
@@ -31,7 +34,10 @@ def means(table: Array) -> dict[str, float | int | None]:
 def _measure(labels: Array, scores: Array, offsets: Array, sums: Array) -> Array:
     out = np.zeros((len(offsets) - 1, 4))
     for row in range(len(out)):
-        clicked, values = labels[offsets[row] : offsets[row + 1]], scores[offsets[row] : offsets[row + 1]]
+        clicked, values = (
+            labels[offsets[row] : offsets[row + 1]],
+            scores[offsets[row] : offsets[row + 1]],
+        )
         clicks = np.count_nonzero(clicked)
         if clicks == 0 or clicks == len(clicked):
             out[row] = np.nan
@@ -44,7 +50,9 @@ def _measure(labels: Array, scores: Array, offsets: Array, sums: Array) -> Array
                     level += value == values[at]
                 out[row, 0] += len(values) - above - (level - 1) / 2  # its rank from the bottom
                 for metric in range(3):
-                    out[row, 1 + metric] += (sums[metric, above + level] - sums[metric, above]) / level
+                    out[row, 1 + metric] += (
+                        sums[metric, above + level] - sums[metric, above]
+                    ) / level
         out[row, 0] = (out[row, 0] - clicks * (clicks + 1) / 2) / (clicks * (len(values) - clicks))
         out[row, 1] /= clicks
         out[row, 2] /= sums[1, clicks]

@@ -28,7 +28,9 @@ def evaluate_pool(
     if not len(rows):
         raise UserError("This split has no first reads to measure. Choose another split.")
     scorer.require(articles_in(data, split, scorer.model.settings.history, protocol == "live"))
-    replay = replay_for(scorer.model, data, split, "live")  # what is live is known under either protocol
+    replay = replay_for(
+        scorer.model, data, split, "live"
+    )  # what is live is known under either protocol
     counted = (
         replay.signals
         if protocol == "live"
@@ -47,7 +49,9 @@ def evaluate_pool(
                 new.append(newcomers(offers[-1], scorer, pool, k))
             requests = Requests.concat(offers)
             shown = requests.candidates
-            ranked = shown.with_values(shown.values[best_first(requests, scorer(requests), scorer.hashes)])
+            ranked = shown.with_values(
+                shown.values[best_first(requests, scorer(requests), scorer.hashes)]
+            )
             tops = [top(ranked[at], new[at], k) for at in range(len(read))]
             offered += int(np.count_nonzero(shown.values == read[shown.rows]))
             ranks += [

@@ -33,7 +33,9 @@ def requests_of(
         requests = data.requests(some, protocol, model.settings.history)
         if replay is not None:
             signals = replay.reach(some.time[0], some.time[-1])
-            requests = replace(requests, signals=signals.observe(some.time, some.user, some.candidates))
+            requests = replace(
+                requests, signals=signals.observe(some.time, some.user, some.candidates)
+            )
         yield rows[part], requests
 
 
@@ -44,7 +46,9 @@ def scored(
 
     A static model goes reader by reader, so that it can encode a reader once for all their impressions.
     """
-    order = split.by_time if scorer.model.protocol == "live" else np.argsort(split.user, kind="stable")
+    order = (
+        split.by_time if scorer.model.protocol == "live" else np.argsort(split.user, kind="stable")
+    )
     own = np.array_split(order, team.size())[team.rank()]
     with progress("Scoring", split.candidates.lengths[own].sum(), "pairs") as advance:
         for rows, requests in requests_of(scorer.model, data, split, own, protocol):
@@ -69,6 +73,8 @@ def impression_hashes(data: Dataset, split: Impressions) -> Array:
     """By reader and time, so the same in any dataset that holds the impression."""
     readers, rows = np.unique(split.user, return_inverse=True)
     ids = (
-        (id.partition(":")[2] for id in data.user_ids[readers]) if data.source == "markets" else data.user_ids[readers]
+        (id.partition(":")[2] for id in data.user_ids[readers])
+        if data.source == "markets"
+        else data.user_ids[readers]
     )
     return mix(hash_ids(ids)[rows], split.time)

@@ -15,9 +15,13 @@ from newsrank.output import FILE_MARK, whole
 from newsrank.retrieval.choose import best_first
 
 
-def rank_split(scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol) -> tuple[Array, Array]:
+def rank_split(
+    scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol
+) -> tuple[Array, Array]:
     """Each candidate's score, and its rank from 1 with no ties."""
-    scores, ranks = (np.zeros(len(split.candidates.values), dtype) for dtype in (np.float32, np.int32))
+    scores, ranks = (
+        np.zeros(len(split.candidates.values), dtype) for dtype in (np.float32, np.int32)
+    )
     for rows, requests, batch in scored(scorer, data, split, protocol):
         at = split.candidates.indices(rows)
         scores[at] = batch
@@ -28,7 +32,10 @@ def rank_split(scorer: Scorer, data: Dataset, split: Impressions, protocol: Prot
 def write_submission(path: Path, data: Dataset, split: Impressions, ranks: Array) -> None:
     name = "predictions.txt" if data.source == "ebnerd" else "prediction.txt"
     lists = split.candidates.with_values(ranks)
-    with whole(path) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    with (
+        whole(path) as scratch,
+        zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
         archive.comment = FILE_MARK
         with archive.open(name, "w", force_zip64=len(ranks) > 200_000_000) as file:
             for part in batches(lists.lengths, 1 << 21):

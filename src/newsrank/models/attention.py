@@ -31,7 +31,9 @@ class SelfAttention(nn.Module):
     def __init__(self, width: int, out: int, heads: int) -> None:
         super().__init__()
         if out % heads:
-            raise UserError(f"heads={heads} does not divide the width {out}. Choose a divisor of {out}.")
+            raise UserError(
+                f"heads={heads} does not divide the width {out}. Choose a divisor of {out}."
+            )
         self.heads = heads
         self.project = Linear(width, 3 * out, bias=False)
         with torch.no_grad():

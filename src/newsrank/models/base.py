@@ -62,12 +62,18 @@ class Model(nn.Module):
         """A term of the loss that depends on the weights alone."""
         return 0.0
 
-    def forward(self, features: Table, requests: Requests, reused: Table | None = None) -> tuple[Tensor, Table]:
+    def forward(
+        self, features: Table, requests: Requests, reused: Table | None = None
+    ) -> tuple[Tensor, Table]:
         """The loss for requests whose first candidate is the click, and the articles' new encodings.
 
         The requests' articles are the rows of `features`, followed by those of `reused`.
         """
         encoded = self.encode(features)
         extra = encoded.pop("loss", 0.0)
-        scores = self.score(concat([encoded, reused]) if reused else encoded, requests).float().view(len(requests), -1)
+        scores = (
+            self.score(concat([encoded, reused]) if reused else encoded, requests)
+            .float()
+            .view(len(requests), -1)
+        )
         return -F.log_softmax(scores, 1)[:, 0].mean() + extra + self.penalty(), encoded

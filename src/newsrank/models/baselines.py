@@ -26,12 +26,16 @@ class Random(Model):
         return {"hash": torch.from_numpy(hash_ids(articles["id"]))}
 
     def score(self, encoded: Table, requests: Requests) -> Tensor:
-        return torch.from_numpy(lots(requests, encoded["hash"].numpy(), self.settings.seed + 1).astype(np.float32))
+        return torch.from_numpy(
+            lots(requests, encoded["hash"].numpy(), self.settings.seed + 1).astype(np.float32)
+        )
 
 
 def _training_clicks(train: TrainingData) -> dict[str, int]:
     split = train.impressions
-    articles, counts = np.unique(split.candidates.values[split.clicked.values == 1], return_counts=True)
+    articles, counts = np.unique(
+        split.candidates.values[split.clicked.values == 1], return_counts=True
+    )
     return dict(zip(train.data.articles["id"].gather(articles), counts.tolist(), strict=True))
 
 
@@ -90,7 +94,9 @@ class Trending(Recent):
         return Signals(self.half_lives, self.settings.delay)
 
     def score(self, encoded: Table, requests: Requests) -> Tensor:
-        return torch.from_numpy(observed(requests).count(READS)[:, self.half_lives.index(self.settings.half_life)])
+        return torch.from_numpy(
+            observed(requests).count(READS)[:, self.half_lives.index(self.settings.half_life)]
+        )
 
 
 def observed(requests: Requests) -> Observed:

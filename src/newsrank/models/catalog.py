@@ -1,6 +1,18 @@
 """The built-in models."""
 
-from newsrank.models import baselines, dkn, dssm, ebnr, feature_models, hifi_ark, lstur, naml, npa, nrms, similarity
+from newsrank.models import (
+    baselines,
+    dkn,
+    dssm,
+    ebnr,
+    feature_models,
+    hifi_ark,
+    lstur,
+    naml,
+    npa,
+    nrms,
+    similarity,
+)
 from newsrank.models.fim.model import Fim, FimSettings
 from newsrank.models.live.model import Live, LiveSettings
 from newsrank.models.registry import register, register_two_tower
@@ -11,13 +23,32 @@ from newsrank.models.user_encoders import AttentiveUser, GruUser
 
 WITH_CATEGORIES = ("category", "subcategory", "title")
 
-register("live", "Content matching plus what is being read right now; the default", Live, LiveSettings, history=200)
+register(
+    "live",
+    "Content matching plus what is being read right now; the default",
+    Live,
+    LiveSettings,
+    history=200,
+)
 for name, levels, description in (
-    ("fim", "all", "Fine-grained matching of each past click with the candidate, at four levels (Wang et al., 2020)"),
+    (
+        "fim",
+        "all",
+        "Fine-grained matching of each past click with the candidate, at four levels (Wang et al., 2020)",
+    ),
     ("fim-first", "first", "FIM on the first convolution's level alone"),
     ("fim-last", "last", "FIM on the last convolution's level alone"),
 ):
-    register(name, description, Fim, FimSettings, levels=levels, fields=WITH_CATEGORIES, tokens=20, epochs=3)
+    register(
+        name,
+        description,
+        Fim,
+        FimSettings,
+        levels=levels,
+        fields=WITH_CATEGORIES,
+        tokens=20,
+        epochs=3,
+    )
 
 register_two_tower(
     "nrms",
@@ -39,7 +70,9 @@ for name, variant, description in (
     ("lstur-con", "con", "LSTUR with the reader's embedding joined to the GRU's last state"),
 ):
     parts = lstur.TitleAndCategories, lstur.LongAndShortTerm, lstur.LsturSettings
-    register_two_tower(name, description, *parts, variant=variant, fields=WITH_CATEGORIES, filters=300)
+    register_two_tower(
+        name, description, *parts, variant=variant, fields=WITH_CATEGORIES, filters=300
+    )
 register(
     "npa",
     "Attention over words and clicks, with the reader's own queries (Wu et al., 2019)",
@@ -72,12 +105,29 @@ register_two_tower(
     predictor="mlp",
 )
 
-register("dssm", "Hashed letter trigrams, dense layers and a cosine (Huang et al., 2013)", dssm.Dssm, dssm.DssmSettings)
+register(
+    "dssm",
+    "Hashed letter trigrams, dense layers and a cosine (Huang et al., 2013)",
+    dssm.Dssm,
+    dssm.DssmSettings,
+)
 for name, build, description in (
     ("libfm", feature_models.LibFm, "A factorisation machine over TF-IDF features (Rendle, 2012)"),
-    ("wide-deep", feature_models.WideDeep, "A linear model plus a network over TF-IDF features (Cheng et al., 2016)"),
-    ("deepfm", feature_models.DeepFm, "A factorisation machine and a network on shared embeddings (Guo et al., 2017)"),
-    ("dfm", feature_models.Dfm, "Towers of different depths, fused by attention (Lian et al., 2018)"),
+    (
+        "wide-deep",
+        feature_models.WideDeep,
+        "A linear model plus a network over TF-IDF features (Cheng et al., 2016)",
+    ),
+    (
+        "deepfm",
+        feature_models.DeepFm,
+        "A factorisation machine and a network on shared embeddings (Guo et al., 2017)",
+    ),
+    (
+        "dfm",
+        feature_models.Dfm,
+        "Towers of different depths, fused by attention (Lian et al., 2018)",
+    ),
 ):
     settings = feature_models.FactorSettings if name == "libfm" else feature_models.DeepSettings
     register(name, description, build, settings, fields=WITH_CATEGORIES)

@@ -38,14 +38,24 @@ def _entity_ids(train: TrainingData) -> list[str]:
 def _entity_table(train: TrainingData, numbers: dict[str, int]) -> Tensor:
     """[entities, 2 * width]: each one's vector, then its context's."""
     given = train.data.entities if numbers else None
-    vectors = torch.randn(len(numbers) + 2, ENTITY_WIDTH if given is None else given["vector"].arr.len()[0]) * 0.05
+    vectors = (
+        torch.randn(
+            len(numbers) + 2, ENTITY_WIDTH if given is None else given["vector"].arr.len()[0]
+        )
+        * 0.05
+    )
     if given is not None:
         vectors[2 : 2 + len(given)] = given["vector"].to_torch()
-    lists = Ragged.of([list({numbers[id] for id in ids}) for ids in train.articles["entities"].to_list()])
+    lists = Ragged.of(
+        [list({numbers[id] for id in ids}) for ids in train.articles["entities"].to_list()]
+    )
     entity = torch.tensor(lists.values).long()
     others = gather(gather_sum(vectors, lists), lists.rows) - vectors[entity]
     counts = np.bincount(lists.values, lists.lengths[lists.rows] - 1, len(vectors)).clip(1)
-    contexts = torch.zeros_like(vectors).index_add(0, entity, others) / torch.tensor(counts).float()[:, None]
+    contexts = (
+        torch.zeros_like(vectors).index_add(0, entity, others)
+        / torch.tensor(counts).float()[:, None]
+    )
     if given is not None and "context" in given.columns:
         rows = 2 + given["context"].is_not_null().arg_true().to_torch().long()
         contexts[rows] = given["context"].drop_nulls().to_torch()
@@ -55,17 +65,27 @@ def _entity_table(train: TrainingData, numbers: dict[str, int]) -> Tensor:
 class KnowledgeCnn(NewsEncoder):
     def __init__(self, settings: DknSettings, prepared: Prepared) -> None:
         super().__init__()
-        self.text = Text(settings, [name for name in settings.fields if name != "entities"] or ["entities"])
+        self.text = Text(
+            settings, [name for name in settings.fields if name != "entities"] or ["entities"]
+        )
         self.words = Words(settings, prepared)
-        ids = prepared.value("entities", lambda train: _entity_ids(train) if "entities" in settings.fields else [])
+        ids = prepared.value(
+            "entities", lambda train: _entity_ids(train) if "entities" in settings.fields else []
+        )
         self.numbers = {id: number for number, id in enumerate(ids, 2)}
         self.label = "" if ids else "words only"
         self.width, width = settings.filters * len(settings.windows), self.words.width
-        self.over_words = nn.ModuleList(Convolution(width, settings.filters, size) for size in settings.windows)
+        self.over_words = nn.ModuleList(
+            Convolution(width, settings.filters, size) for size in settings.windows
+        )
         if ids:
-            self.entities = SparseTable(prepared.tensor("entities", lambda train: _entity_table(train, self.numbers)))
+            self.entities = SparseTable(
+                prepared.tensor("entities", lambda train: _entity_table(train, self.numbers))
+            )
             self.align = Linear(self.entities.embedding_dim // 2, width)
-            self.over_entities = nn.ModuleList(Convolution(2 * width, settings.filters, n) for n in settings.windows)
+            self.over_entities = nn.ModuleList(
+                Convolution(2 * width, settings.filters, n) for n in settings.windows
+            )
             self.masked = settings.dropout / 4
 
     def features(self, articles: pl.DataFrame) -> Table:
@@ -98,7 +118,10 @@ class KnowledgeCnn(NewsEncoder):
                 hidden = (torch.rand(len(entities)) < self.masked).numpy() & (entities != NO_ENTITY)
                 entities = np.where(hidden, UNKNOWN_ENTITY, entities)
             table = self.align(self.entities.rows(entities).unflatten(1, (2, -1))).tanh().flatten(1)
-            maps = [x + over(table, tokens.with_values(rows)) for x, over in zip(maps, self.over_entities, strict=True)]
+            maps = [
+                x + over(table, tokens.with_values(rows))
+                for x, over in zip(maps, self.over_entities, strict=True)
+            ]
         return {
             "vector": torch.cat([Packed(x, tokens.offsets).max() for x in maps], 1).relu() / 4
         }  # maxima are large; this keeps the first scores small
@@ -109,10 +132,18 @@ class CandidateAttention(UserEncoder):
 
     def __init__(self, width: int, settings: DknSettings, prepared: Prepared) -> None:
         super().__init__()
-        self.of_click, self.of_candidate, self.weigh = Linear(width, 32), Linear(width, 32), nn.Linear(32, 1)
+        self.of_click, self.of_candidate, self.weigh = (
+            Linear(width, 32),
+            Linear(width, 32),
+            nn.Linear(32, 1),
+        )
 
     def per_candidate(self, clicks: Packed, users: Array, candidates: Packed) -> Tensor:
-        lists = clicks.layout.take(candidates.layout.rows)  # for each candidate, its reader's clicks
+        lists = clicks.layout.take(
+            candidates.layout.rows
+        )  # for each candidate, its reader's clicks
         pairs = Packed.gathered(self.of_click(clicks.values), lists)
-        logits = self.weigh((pairs.values + pairs.spread(self.of_candidate(candidates.values))).relu()).squeeze(1)
+        logits = self.weigh(
+            (pairs.values + pairs.spread(self.of_candidate(candidates.values))).relu()
+        ).squeeze(1)
         return gather_sum(clicks.values, lists, pairs.softmax(logits))

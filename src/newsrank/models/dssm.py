@@ -48,7 +48,9 @@ class Dssm(Model):
     def features(self, articles: pl.DataFrame) -> Table:
         texts = (text[: self.text.limit * CHARACTERS_PER_TOKEN] for text in self.text.of(articles))
         buckets = self.settings.buckets
-        grams = Ragged.of([[zlib.crc32(gram.encode()) % buckets for gram in letter_grams(text)] for text in texts])
+        grams = Ragged.of(
+            [[zlib.crc32(gram.encode()) % buckets for gram in letter_grams(text)] for text in texts]
+        )
         return weighted_terms(grams, np.ones(buckets, np.float32))
 
     def _deep(self, first: Tensor) -> Tensor:

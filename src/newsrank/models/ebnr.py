@@ -32,8 +32,15 @@ class Autoencoder(NewsEncoder):
     def __init__(self, settings: EbnrSettings, prepared: Prepared) -> None:
         super().__init__()
         self.text, self.input = Text(settings), token_input(settings, prepared)
-        self.width, self.noise, self.weight = self.input.width, settings.noise, settings.reconstruction
-        self.encoder, self.decoder = Linear(self.width, self.width, bias=False), Linear(self.width, self.width)
+        self.width, self.noise, self.weight = (
+            self.input.width,
+            settings.noise,
+            settings.reconstruction,
+        )
+        self.encoder, self.decoder = (
+            Linear(self.width, self.width, bias=False),
+            Linear(self.width, self.width),
+        )
         nn.init.eye_(self.encoder.weight)
 
     def features(self, articles: pl.DataFrame) -> Table:
@@ -41,15 +48,25 @@ class Autoencoder(NewsEncoder):
 
     def forward(self, features: Table) -> Table:
         table, tokens = self.input(features)
-        noisy = tokens.where((torch.rand(len(tokens.values)) >= self.noise).numpy()) if self.training else tokens
+        noisy = (
+            tokens.where((torch.rand(len(tokens.values)) >= self.noise).numpy())
+            if self.training
+            else tokens
+        )
         vectors = self.encoder(gather_sum(table, noisy, mode="mean")).tanh()
         if not (self.training and self.weight and len(tokens.values)):
             return {"vector": vectors}
         chosen = torch.randperm(len(tokens))[:RECONSTRUCTED_PER_BATCH].numpy()
         clean = tokens.take(chosen)
         words, columns = np.unique(clean.values, return_inverse=True)
-        logits = linear(self.decoder(gather(vectors, chosen)), gather(table, words)).float().log_softmax(1)
-        likelihood = logits[indices(clean.rows, logits), indices(columns, logits)].sum() / max(len(columns), 1)
+        logits = (
+            linear(self.decoder(gather(vectors, chosen)), gather(table, words))
+            .float()
+            .log_softmax(1)
+        )
+        likelihood = logits[indices(clean.rows, logits), indices(columns, logits)].sum() / max(
+            len(columns), 1
+        )
         return {"vector": vectors, "loss": -self.weight * likelihood}
 
 

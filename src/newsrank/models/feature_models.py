@@ -36,7 +36,9 @@ class DeepSettings(FactorSettings):
 
 
 def _dense(widths: list[int], dropout: float) -> nn.Sequential:
-    return nn.Sequential(*(x for a, b in pairwise(widths) for x in (Linear(a, b), nn.ReLU(), Dropout(dropout))))
+    return nn.Sequential(
+        *(x for a, b in pairwise(widths) for x in (Linear(a, b), nn.ReLU(), Dropout(dropout)))
+    )
 
 
 class FeatureModel(Model):
@@ -47,8 +49,16 @@ class FeatureModel(Model):
     def __init__(self, settings: FactorSettings, prepared: Prepared) -> None:
         super().__init__(settings)
         self.tfidf = TfIdf(settings, prepared)
-        start = torch.randn(len(self.tfidf.terms), settings.factors) * EMBEDDING_NORM / settings.factors**0.5
-        self.read, self.shown, self.wide = Bag(start), Bag(start.clone()), Bag(torch.zeros(len(start), 1))
+        start = (
+            torch.randn(len(self.tfidf.terms), settings.factors)
+            * EMBEDDING_NORM
+            / settings.factors**0.5
+        )
+        self.read, self.shown, self.wide = (
+            Bag(start),
+            Bag(start.clone()),
+            Bag(torch.zeros(len(start), 1)),
+        )
 
     def features(self, articles: pl.DataFrame) -> Table:
         return self.tfidf(articles)
@@ -66,7 +76,9 @@ class FeatureModel(Model):
         candidates = Packed.gathered(encoded["vector"], requests.candidates)
         reader = candidates.spread(gather_sum(encoded["read"], requests.histories, mode="mean"))
         product = reader * candidates.values
-        scores = gather(encoded["own"], requests.candidates.values) + self.deep([reader, candidates.values, product])
+        scores = gather(encoded["own"], requests.candidates.values) + self.deep(
+            [reader, candidates.values, product]
+        )
         return scores + product.sum(1) if self.pairwise else scores
 
 
@@ -94,11 +106,19 @@ class Dfm(FeatureModel):
     def __init__(self, settings: DeepSettings, prepared: Prepared) -> None:
         super().__init__(settings, prepared)
         self.depths, width = len(settings.hidden), settings.hidden[-1]
-        shapes = [[settings.factors, *settings.hidden[:depth], width] for _ in range(3) for depth in range(self.depths)]
+        shapes = [
+            [settings.factors, *settings.hidden[:depth], width]
+            for _ in range(3)
+            for depth in range(self.depths)
+        ]
         self.towers = nn.ModuleList(_dense(shape, settings.dropout) for shape in shapes)
         self.attention = nn.Sequential(Linear(width, 64), nn.Tanh(), nn.Linear(64, 1))
         self.output = nn.Linear(width, 1)
 
     def deep(self, channels: list[Tensor]) -> Tensor:
-        outputs = torch.stack([tower(channels[at // self.depths]) for at, tower in enumerate(self.towers)], 1)
-        return self.output((self.attention(outputs).softmax(1) * outputs).sum(1)).squeeze(1) * len(self.towers)
+        outputs = torch.stack(
+            [tower(channels[at // self.depths]) for at, tower in enumerate(self.towers)], 1
+        )
+        return self.output((self.attention(outputs).softmax(1) * outputs).sum(1)).squeeze(1) * len(
+            self.towers
+        )

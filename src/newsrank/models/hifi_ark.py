@@ -34,7 +34,9 @@ class Archives(UserEncoder):
 
     def per_candidate(self, clicks: Packed, users: Array, candidates: Packed) -> Tensor:
         archives = self.archives(clicks)
-        return candidates.unpadded((candidates.padded()[0] @ archives.mT).softmax(2) @ archives).values
+        return candidates.unpadded(
+            (candidates.padded()[0] @ archives.mT).softmax(2) @ archives
+        ).values
 
     def penalty(self) -> Tensor:
         overlaps = self.heads.T @ self.heads

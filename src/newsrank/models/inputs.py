@@ -12,7 +12,13 @@ from torch import Tensor, nn
 
 from newsrank.data.ragged import Array, Ragged, offsets_of
 from newsrank.models.prepared import Prepared, TrainingData
-from newsrank.models.settings import EncoderChoice, FieldName, PlmSettings, TextSettings, WordSettings
+from newsrank.models.settings import (
+    EncoderChoice,
+    FieldName,
+    PlmSettings,
+    TextSettings,
+    WordSettings,
+)
 from newsrank.ops.layers import Dropout, SparseTable, rounded_rows
 from newsrank.ops.packed import Packed, Table, gather, indices
 from newsrank.text.hub import default_model
@@ -26,22 +32,37 @@ ARTICLES_FOR_CENTRE = 1024
 class Text:
     """Some fields of an article as one sequence. Categories come first, so that truncation spares them."""
 
-    def __init__(self, settings: TextSettings, fields: Sequence[str] | None = None, limit: int | None = None) -> None:
-        self.fields = [name for name in get_args(FieldName) if name in (settings.fields if fields is None else fields)]
+    def __init__(
+        self, settings: TextSettings, fields: Sequence[str] | None = None, limit: int | None = None
+    ) -> None:
+        self.fields = [
+            name
+            for name in get_args(FieldName)
+            if name in (settings.fields if fields is None else fields)
+        ]
         with_abstract = "abstract" in self.fields
         self.limit = limit or settings.abstract_tokens * with_abstract + settings.tokens * (
             len(self.fields) > with_abstract
         )
 
     def of(self, articles: pl.DataFrame) -> list[str]:
-        parts = [pl.col("mentions").list.join(", ") if name == "entities" else pl.col(name) for name in self.fields]
-        joined = pl.concat_str([part.replace("", None) for part in parts], separator=" ", ignore_nulls=True)
+        parts = [
+            pl.col("mentions").list.join(", ") if name == "entities" else pl.col(name)
+            for name in self.fields
+        ]
+        joined = pl.concat_str(
+            [part.replace("", None) for part in parts], separator=" ", ignore_nulls=True
+        )
         return articles.select(joined).to_series().to_list()
 
 
 def training_sample(train: TrainingData) -> pl.DataFrame:
     """A fixed sample of the training articles, for estimating their centre."""
-    articles = train.articles.filter(~pl.col("missing")) if not train.articles["missing"].all() else train.articles
+    articles = (
+        train.articles.filter(~pl.col("missing"))
+        if not train.articles["missing"].all()
+        else train.articles
+    )
     return articles[np.random.default_rng(0).permutation(len(articles))[:ARTICLES_FOR_CENTRE]]
 
 
@@ -51,19 +72,27 @@ class Vocabulary:
     def __init__(self, settings: WordSettings, prepared: Prepared) -> None:
         self.languages = prepared.value("languages", lambda train: train.markets)
         self.pretrained = cache(
-            lambda: load_vectors(settings.words, sorted({*self.languages.values()}), settings.vocabulary)
+            lambda: load_vectors(
+                settings.words, sorted({*self.languages.values()}), settings.vocabulary
+            )
         )
         saved = prepared.value("tokenizers", lambda _: self.pretrained().tokenizers)
         self.tokenizers = {language: Tokens(tokenizer) for language, tokenizer in saved.items()}
-        self.starts = offsets_of([tokens.tokenizer.get_vocab_size() for tokens in self.tokenizers.values()])
+        self.starts = offsets_of(
+            [tokens.tokenizer.get_vocab_size() for tokens in self.tokenizers.values()]
+        )
 
     def encodings(self, articles: pl.DataFrame, text: Text) -> Iterator[tuple[int, Encoding, int]]:
         """Each article's row, its tokens, and where its language's ids start. They come language by language."""
         number = {language: at for at, language in enumerate(self.tokenizers)}
-        chosen = np.array([number.get(self.languages.get(market, ""), 0) for market in articles["market"]])
+        chosen = np.array(
+            [number.get(self.languages.get(market, ""), 0) for market in articles["market"]]
+        )
         for at, tokens in enumerate(self.tokenizers.values()):
             rows = np.flatnonzero(chosen == at)
-            for row, encoding in zip(rows, tokens.encodings(text.of(articles[rows]), text.limit), strict=True):
+            for row, encoding in zip(
+                rows, tokens.encodings(text.of(articles[rows]), text.limit), strict=True
+            ):
                 yield int(row), encoding, self.starts[at]
 
     def __call__(self, articles: pl.DataFrame, text: Text) -> Ragged:
@@ -97,10 +126,18 @@ class Words(TokenInput):
         super().__init__()
         self.vocabulary = Vocabulary(settings, prepared)
         everything = Text(settings)
-        seen = cache(lambda: torch.from_numpy(np.unique(self.vocabulary(prepared.train.articles, everything).values)))  # type: ignore[union-attr]
-        self.register_buffer("pretrained", prepared.tensor("words", lambda _: self.vocabulary.pretrained().vectors))
+        seen = cache(
+            lambda: torch.from_numpy(
+                np.unique(self.vocabulary(prepared.train.articles, everything).values)
+            )
+        )  # type: ignore[union-attr]
+        self.register_buffer(
+            "pretrained", prepared.tensor("words", lambda _: self.vocabulary.pretrained().vectors)
+        )
         self.register_buffer("seen", prepared.tensor("seen words", lambda _: seen()))
-        self.trained = SparseTable(prepared.tensor("trained words", lambda _: self.pretrained[seen()].float()))
+        self.trained = SparseTable(
+            prepared.tensor("trained words", lambda _: self.pretrained[seen()].float())
+        )
         self.width = self.pretrained.shape[1]
         self.dropout = Dropout(settings.dropout)
 
@@ -120,22 +157,35 @@ class Words(TokenInput):
         trained, others = np.split(words, [np.searchsorted(words, self.trained.num_embeddings)])
         spare = self.trained.weight.new_zeros(rounded_rows(len(words)) - len(words), self.width)
         table = torch.cat(
-            [self.trained.rows(trained), gather(self.pretrained, others - self.trained.num_embeddings), spare]
+            [
+                self.trained.rows(trained),
+                gather(self.pretrained, others - self.trained.num_embeddings),
+                spare,
+            ]
         )
         return self.dropout(table), tokens.with_values(rows)
 
 
-def language_model(settings: EncoderChoice, prepared: Prepared, tune_layers: int, dropout: float = 0) -> LanguageModel:
-    from newsrank.text.checkpoints import Checkpoint, load_checkpoint  # transformers takes seconds to import
+def language_model(
+    settings: EncoderChoice, prepared: Prepared, tune_layers: int, dropout: float = 0
+) -> LanguageModel:
+    from newsrank.text.checkpoints import (
+        Checkpoint,
+        load_checkpoint,
+    )  # transformers takes seconds to import
 
     chosen = settings.plm not in (None, "auto")
-    name = prepared.value("plm", lambda train: str(settings.plm) if chosen else default_model(train.markets.values()))
+    name = prepared.value(
+        "plm", lambda train: str(settings.plm) if chosen else default_model(train.markets.values())
+    )
     if prepared.train is None:
         checkpoint = Checkpoint.empty(prepared.values["config"])
     else:
         checkpoint, tokenizer = load_checkpoint(name, settings.layers)
         prepared.values.update(config=checkpoint.config, tokenizer=tokenizer)
-    return LanguageModel(checkpoint, Tokens(prepared.values["tokenizer"]), tune_layers, dropout).eval()
+    return LanguageModel(
+        checkpoint, Tokens(prepared.values["tokenizer"]), tune_layers, dropout
+    ).eval()
 
 
 class TokenStates(TokenInput):
@@ -151,7 +201,11 @@ class TokenStates(TokenInput):
         def centre(train: TrainingData) -> Tensor:
             table, tokens = self(self.features(training_sample(train), Text(settings)))
             first_only = getattr(settings, "pooling", "") == "cls"
-            return (gather(table, tokens.offsets[:-1]) if first_only else Packed.gathered(table, tokens).mean()).mean(0)
+            return (
+                gather(table, tokens.offsets[:-1])
+                if first_only
+                else Packed.gathered(table, tokens).mean()
+            ).mean(0)
 
         self.centre = nn.Parameter(prepared.tensor("centre", centre))
 
@@ -171,7 +225,9 @@ class TokenStates(TokenInput):
     def _is_text(self, rows: Ragged) -> Array:
         marks = next(self.model.tokens.encodings(["a"], 1, special=True)).special_tokens_mask
         before, after = marks.index(0), marks[::-1].index(0)
-        return (rows.positions >= before) & (rows.positions < np.repeat(rows.lengths, rows.lengths) - after)
+        return (rows.positions >= before) & (
+            rows.positions < np.repeat(rows.lengths, rows.lengths) - after
+        )
 
 
 def token_input(settings: WordSettings, prepared: Prepared, special: bool = True) -> TokenInput:
@@ -200,11 +256,16 @@ class Lookup(nn.Module):
 
 
 def readers(prepared: Prepared, width: int, masked: float, spread: float = 0.1) -> Lookup:
-    ids = prepared.value("readers", lambda train: train.data.user_ids[np.unique(train.impressions.user)].tolist())
+    ids = prepared.value(
+        "readers", lambda train: train.data.user_ids[np.unique(train.impressions.user)].tolist()
+    )
     return Lookup([id for id in ids if id], width, masked, spread)
 
 
 def categories(prepared: Prepared, column: str, width: int, masked: float, spread: float) -> Lookup:
     return Lookup(
-        prepared.value(column, lambda train: train.articles[column].unique().sort().to_list()), width, masked, spread
+        prepared.value(column, lambda train: train.articles[column].unique().sort().to_list()),
+        width,
+        masked,
+        spread,
     )

@@ -35,13 +35,17 @@ class TitleAndCategories(CnnEncoder):
         super().__init__(settings, prepared, text)
         size, masked = settings.category_width, settings.dropout / 4
         self.kinds: dict[str, Lookup] = {
-            name: categories(prepared, name, size, masked, 0.02) for name in CATEGORIES if name in settings.fields
+            name: categories(prepared, name, size, masked, 0.02)
+            for name in CATEGORIES
+            if name in settings.fields
         }
         self.tables = nn.ModuleDict(self.kinds)
         self.width += size * len(self.kinds)
 
     def features(self, articles: pl.DataFrame) -> Table:
-        kinds = {name: torch.from_numpy(kind.find(articles[name])) for name, kind in self.kinds.items()}
+        kinds = {
+            name: torch.from_numpy(kind.find(articles[name])) for name, kind in self.kinds.items()
+        }
         return super().features(articles) | kinds
 
     def forward(self, features: Table) -> Table:
@@ -59,4 +63,8 @@ class LongAndShortTerm(UserEncoder):
 
     def forward(self, clicks: Packed, users: Array) -> Tensor:
         long_term = self.readers(self.readers.find(users))
-        return torch.cat([self.gru(clicks), long_term], 1) if self.joined else self.gru(clicks, long_term)
+        return (
+            torch.cat([self.gru(clicks), long_term], 1)
+            if self.joined
+            else self.gru(clicks, long_term)
+        )

@@ -28,18 +28,28 @@ class MultiViewEncoder(NewsEncoder):
     def __init__(self, settings: CategorySettings, prepared: Prepared) -> None:
         super().__init__()
         fields = dict.fromkeys(settings.fields)
-        self.texts = {name: CnnEncoder(settings, prepared, [name]) for name in fields if name not in CATEGORIES}
+        self.texts = {
+            name: CnnEncoder(settings, prepared, [name])
+            for name in fields
+            if name not in CATEGORIES
+        }
         self.width = next(iter(self.texts.values())).width if self.texts else settings.filters
         size = settings.category_width
         self.kinds = {
-            name: categories(prepared, name, size, settings.dropout / 4, 0.1) for name in fields if name in CATEGORIES
+            name: categories(prepared, name, size, settings.dropout / 4, 0.1)
+            for name in fields
+            if name in CATEGORIES
         }
-        self.dense = nn.ModuleDict({name: nn.Linear(size, self.width, bias=False) for name in self.kinds})
+        self.dense = nn.ModuleDict(
+            {name: nn.Linear(size, self.width, bias=False) for name in self.kinds}
+        )
         self.views = nn.ModuleList([*self.texts.values(), *self.kinds.values()])
         self.pool = AdditivePooling(self.width, settings.attention_size)
 
     def features(self, articles: pl.DataFrame) -> Table:
-        table: Table = {name: torch.from_numpy(kind.find(articles[name])) for name, kind in self.kinds.items()}
+        table: Table = {
+            name: torch.from_numpy(kind.find(articles[name])) for name, kind in self.kinds.items()
+        }
         for name, view in self.texts.items():
             table |= {f"{name}.{key}": column for key, column in view.features(articles).items()}
         present = [[bool(text) for text in view.text.of(articles)] for view in self.texts.values()]
@@ -49,10 +59,19 @@ class MultiViewEncoder(NewsEncoder):
     def forward(self, features: Table) -> Table:
         views = []
         for name, view in self.texts.items():
-            own = {key.removeprefix(f"{name}."): x for key, x in features.items() if key.startswith(f"{name}.")}
+            own = {
+                key.removeprefix(f"{name}."): x
+                for key, x in features.items()
+                if key.startswith(f"{name}.")
+            }
             views.append(view(own)["vector"])
-        views += [self.dense[name](kind(features[name].numpy())).relu() for name, kind in self.kinds.items()]
-        every = Packed(torch.stack(views, 1).flatten(0, 1), np.arange(len(views[0]) + 1) * len(views))
+        views += [
+            self.dense[name](kind(features[name].numpy())).relu()
+            for name, kind in self.kinds.items()
+        ]
+        every = Packed(
+            torch.stack(views, 1).flatten(0, 1), np.arange(len(views[0]) + 1) * len(views)
+        )
         present = every.layout.where(features["present"].numpy().ravel())
         return {"vector": self.pool(Packed.gathered(every.values, present))}
 

@@ -34,7 +34,10 @@ class PersonalQuery(nn.Module):
         )
         size = settings.attention_size
         self.layers = nn.Sequential(
-            nn.Linear(settings.reader_width, size), nn.ReLU(), nn.Linear(size, width, bias=False), nn.Tanh()
+            nn.Linear(settings.reader_width, size),
+            nn.ReLU(),
+            nn.Linear(size, width, bias=False),
+            nn.Tanh(),
         )
 
     def forward(self, users: Array) -> Tensor:
@@ -67,10 +70,18 @@ class Npa(TwoTower):
 
     def __init__(self, settings: NpaSettings, prepared: Prepared) -> None:
         super().__init__(settings, prepared, _Unpooled, PersonalUser)
-        self.query = PersonalQuery(self.news.width, settings, prepared) if settings.pooling == "attention" else None
+        self.query = (
+            PersonalQuery(self.news.width, settings, prepared)
+            if settings.pooling == "attention"
+            else None
+        )
 
     def encode(self, features: Table) -> Table:
-        return super().encode(features) if self.query is None else {"words": self.news.states(features)}
+        return (
+            super().encode(features)
+            if self.query is None
+            else {"words": self.news.states(features)}
+        )
 
     def vectors(self, encoded: Table) -> Tensor:
         return encoded["vector"] if self.query is None else encoded["words"].mean()
@@ -81,7 +92,9 @@ class Npa(TwoTower):
         lists: tuple[Ragged, Ragged] = requests.histories, requests.candidates
         words = encoded["words"].take(np.concatenate([x.values for x in lists]))
         queries = gather(self.query(requests.users), np.concatenate([x.rows for x in lists]))
-        read, shown = self._scaled(words.sum(_weights(words, queries))).split([len(x.values) for x in lists])
+        read, shown = self._scaled(words.sum(_weights(words, queries))).split(
+            [len(x.values) for x in lists]
+        )
         return Packed(read, lists[0].offsets), Packed(shown, lists[1].offsets)
 
     def word_weights(self, article: pl.DataFrame, user: str) -> list[tuple[str, float]]:
@@ -89,4 +102,6 @@ class Npa(TwoTower):
             return []
         words = self.news.states(to_device(self.features(article), self.device))
         weights = _weights(words, self.query(np.array([user])))
-        return list(zip(self.news.input.pieces(article, self.news.text), weights.tolist(), strict=True))
+        return list(
+            zip(self.news.input.pieces(article, self.news.text), weights.tolist(), strict=True)
+        )

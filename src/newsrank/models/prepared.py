@@ -53,7 +53,11 @@ class TrainingData:
     def markets(self) -> dict[str, str]:
         """The language of each market that is trained on."""
         present = np.unique(self.impressions.market)
-        return {name: language for at, (name, language) in enumerate(self.data.markets.items()) if at in present}
+        return {
+            name: language
+            for at, (name, language) in enumerate(self.data.markets.items())
+            if at in present
+        }
 
 
 @dataclass
@@ -77,7 +81,10 @@ class Prepared:
         if self.train is None:
             return torch.zeros(shapes[name]["shape"], dtype=getattr(torch, shapes[name]["dtype"]))
         tensor = fit(self.train)
-        shapes[name] = {"shape": list(tensor.shape), "dtype": str(tensor.dtype).removeprefix("torch.")}
+        shapes[name] = {
+            "shape": list(tensor.shape),
+            "dtype": str(tensor.dtype).removeprefix("torch."),
+        }
         return tensor
 
     def shared(self, name: str, build: Callable[[], T]) -> T:

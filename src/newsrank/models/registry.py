@@ -29,7 +29,11 @@ _entries: dict[str, Entry] = {}
 
 
 def register(
-    name: str, description: str, build: Callable[[Any, Prepared], Model], settings: type[Settings], **defaults: Any
+    name: str,
+    description: str,
+    build: Callable[[Any, Prepared], Model],
+    settings: type[Settings],
+    **defaults: Any,
 ) -> None:
     """Makes a model trainable by name. `defaults` replace those of its settings class."""
     _load_catalog()
@@ -39,9 +43,20 @@ def register(
 
 
 def register_two_tower(
-    name: str, description: str, news: Any, user: Any, settings: type[Settings] = PlmTowerSettings, **defaults: Any
+    name: str,
+    description: str,
+    news: Any,
+    user: Any,
+    settings: type[Settings] = PlmTowerSettings,
+    **defaults: Any,
 ) -> None:
-    register(name, description, partial(TwoTower, news=news, user=user), settings, **TOWER_DEFAULTS | defaults)
+    register(
+        name,
+        description,
+        partial(TwoTower, news=news, user=user),
+        settings,
+        **TOWER_DEFAULTS | defaults,
+    )
 
 
 def _load_catalog() -> None:
@@ -53,7 +68,9 @@ def load_plugin(source: str) -> None:
     """Runs a Python file or module that registers models."""
     if not source.endswith(".py"):
         if importlib.util.find_spec(source.partition(".")[0]) is None:
-            raise UserError(f"There is no module {source!r}. Install it, or give the path of a .py file.")
+            raise UserError(
+                f"There is no module {source!r}. Install it, or give the path of a .py file."
+            )
         importlib.import_module(source)
         return
     spec = importlib.util.spec_from_file_location(f"newsrank_plugin_{Path(source).stem}", source)
@@ -77,5 +94,7 @@ def entries() -> dict[str, Entry]:
 
 def entry(name: str) -> Entry:
     if name not in entries():
-        raise UserError(f"{unknown('model', name, entries())} A model of your own needs --plugin FILE.py.")
+        raise UserError(
+            f"{unknown('model', name, entries())} A model of your own needs --plugin FILE.py."
+        )
     return _entries[name]

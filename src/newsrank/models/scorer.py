@@ -40,7 +40,9 @@ class ArticleStates:
 
     def compute(self, rows: Array) -> Table:
         features = self.model.features(self.articles[rows])
-        return self.model.encode(to_device(features, self.model.device)) if self.encode else features
+        return (
+            self.model.encode(to_device(features, self.model.device)) if self.encode else features
+        )
 
     def append(self, rows: Array, table: Table) -> None:
         first = self.states.size
@@ -96,7 +98,11 @@ class Scorer(ArticleStates):
             histories = histories.last(self.model.settings.history)
         slots = self.require(np.concatenate([histories.values, candidates.values]))
         read, shown = slots[: len(histories.values)], slots[len(histories.values) :]
-        return replace(requests, histories=histories.with_values(read), candidates=candidates.with_values(shown))
+        return replace(
+            requests,
+            histories=histories.with_values(read),
+            candidates=candidates.with_values(shown),
+        )
 
     def on_device(self, located: Requests) -> tuple[Table, Requests]:
         if self.model.device.type == "cpu":
@@ -107,7 +113,9 @@ class Scorer(ArticleStates):
     def __call__(self, requests: Requests) -> Array:
         requests, budget = self.located(requests), self.model.pairs_per_batch
         scores = [np.empty(0, np.float32)]
-        if self.model.protocol == "live":  # it may compare a request's candidates, so lists stay whole
+        if (
+            self.model.protocol == "live"
+        ):  # it may compare a request's candidates, so lists stay whole
             budget = max(budget, int(requests.candidates.lengths.max(initial=0)))
         with torch.inference_mode():
             for batch in requests.in_batches(budget):

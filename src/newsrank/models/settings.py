@@ -21,7 +21,9 @@ FieldName = Literal["category", "subcategory", "title", "abstract", "entities"]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
+    )
 
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds all that is random."""
@@ -44,12 +46,19 @@ class Settings(BaseModel):
         for name in given.keys() - cls.model_fields.keys():
             raise unknown("setting of this model named", name, cls.model_fields)
         try:
-            return cls(**{name: None if value in ("none", "None") else value for name, value in given.items()})
+            return cls(
+                **{
+                    name: None if value in ("none", "None") else value
+                    for name, value in given.items()
+                }
+            )
         except ValidationError as error:
             first = error.errors()[0]
             problem = first["msg"].removeprefix("Value error, ")
             setting = (
-                f"The setting {first['loc'][0]}={given.get(str(first['loc'][0]))}" if first["loc"] else "A setting"
+                f"The setting {first['loc'][0]}={given.get(str(first['loc'][0]))}"
+                if first["loc"]
+                else "A setting"
             )
             raise UserError(f"{setting} is not valid: {problem}.") from None
 

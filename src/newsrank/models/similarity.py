@@ -22,7 +22,9 @@ class Similarity(Model):
     def __init__(self, settings: SimilaritySettings, prepared: Prepared) -> None:
         super().__init__(settings)
         self.text, self.model = Text(settings), language_model(settings, prepared, tune_layers=0)
-        centre = prepared.tensor("centre", lambda train: self.features(training_sample(train))["mean"].mean(0))
+        centre = prepared.tensor(
+            "centre", lambda train: self.features(training_sample(train))["mean"].mean(0)
+        )
         self.register_buffer("centre", centre)
 
     def features(self, articles: pl.DataFrame) -> Table:
@@ -32,7 +34,9 @@ class Similarity(Model):
 
     def encode(self, features: Table) -> Table:
         """An article with no text is like nothing."""
-        return {"vector": F.normalize(features["mean"] - self.centre) * features["present"][:, None]}
+        return {
+            "vector": F.normalize(features["mean"] - self.centre) * features["present"][:, None]
+        }
 
     def score(self, encoded: Table, requests: Requests) -> Tensor:
         candidates = Packed.gathered(encoded["vector"], requests.candidates)

@@ -15,7 +15,9 @@ from newsrank.ops.packed import Packed, Table, gather_sum
 
 def _counted(tokens: Ragged) -> tuple[Ragged, Array]:
     keys, counts = np.unique(tokens.rows << 32 | tokens.values, return_counts=True)
-    return Ragged(keys & 0xFFFFFFFF, offsets_of(np.bincount(keys >> 32, minlength=len(tokens)))), counts
+    return Ragged(
+        keys & 0xFFFFFFFF, offsets_of(np.bincount(keys >> 32, minlength=len(tokens)))
+    ), counts
 
 
 def weighted_terms(tokens: Ragged, weights: Array) -> Table:
@@ -23,7 +25,10 @@ def weighted_terms(tokens: Ragged, weights: Array) -> Table:
     terms, counts = _counted(tokens)
     values = counts * weights[terms.values]
     values = values / np.sqrt(terms.with_values(values**2).sums(np.float64))[terms.rows]
-    return {"terms": Packed.of(terms), "weights": Packed.of(terms.with_values(values.astype(np.float32)))}
+    return {
+        "terms": Packed.of(terms),
+        "weights": Packed.of(terms.with_values(values.astype(np.float32))),
+    }
 
 
 class Bag(SparseTable):
@@ -35,7 +40,9 @@ class Bag(SparseTable):
         distinct, rows = np.unique(terms.values, return_inverse=True)
         table = super().forward(torch.from_numpy(distinct).to(self.weight.device))
         return gather_sum(
-            table.square() if squared else table, terms.with_values(rows), weights.square() if squared else weights
+            table.square() if squared else table,
+            terms.with_values(rows),
+            weights.square() if squared else weights,
         )
 
 
@@ -61,4 +68,6 @@ class TfIdf(nn.Module):
     def forward(self, articles: pl.DataFrame) -> Table:
         tokens, terms = self.vocabulary(articles, self.text), self.terms.cpu().numpy()
         known = tokens.where(np.isin(tokens.values, terms))
-        return weighted_terms(known.with_values(np.searchsorted(terms, known.values)), self.idf.cpu().numpy())
+        return weighted_terms(
+            known.with_values(np.searchsorted(terms, known.values)), self.idf.cpu().numpy()
+        )

@@ -28,25 +28,38 @@ class Trained:
     model: Model
     prepared: Prepared
     report: dict[str, Any] = field(default_factory=dict)
-    learnt_from: Array = field(default_factory=lambda: np.empty(0, np.int64))  # sorted hashes of impressions
+    learnt_from: Array = field(
+        default_factory=lambda: np.empty(0, np.int64)
+    )  # sorted hashes of impressions
 
 
-def write_tensors(tensors: dict[str, torch.Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:
+def write_tensors(
+    tensors: dict[str, torch.Tensor], path: Path, metadata: dict[str, str] | None = None
+) -> None:
     try:
-        save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, path, metadata)
+        save_file(
+            {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()},
+            path,
+            metadata,
+        )
     except SafetensorError as error:  # such as a full disk
         raise OSError(str(error)) from error
 
 
 def _distinct_weights(model: Model) -> dict[str, torch.Tensor]:
     """A part that several encoders share is listed once."""
-    first = {id(tensor): (name, tensor) for name, tensor in reversed(model.state_dict(keep_vars=True).items())}
+    first = {
+        id(tensor): (name, tensor)
+        for name, tensor in reversed(model.state_dict(keep_vars=True).items())
+    }
     return dict(first.values())
 
 
 def save_model(trained: Trained, path: StrPath, force: bool) -> None:
     with new_folder(path, "model", FORMAT, force) as (folder, manifest):
-        tensors = _distinct_weights(trained.model) | {_LEARNT_FROM: torch.from_numpy(trained.learnt_from)}
+        tensors = _distinct_weights(trained.model) | {
+            _LEARNT_FROM: torch.from_numpy(trained.learnt_from)
+        }
         write_tensors(tensors, folder / "weights.safetensors")
         for name, value in trained.prepared.values.items():
             text = value if name.endswith(".txt") else json.dumps(value)
@@ -74,7 +87,11 @@ def load_model_folder(path: StrPath, device: str = "auto") -> Trained:
     except UserError:
         raise
     except (ValueError, KeyError, RuntimeError, SafetensorError) as error:
-        raise UserError(f"{folder} is damaged ({error!r}). Restore the folder, or train the model again.") from error
+        raise UserError(
+            f"{folder} is damaged ({error!r}). Restore the folder, or train the model again."
+        ) from error
     prepared.finish()
     model.to(pick_device(device)).eval()
-    return Trained(chosen.name, model, prepared, manifest["training"], saved[_LEARNT_FROM].clone().numpy())
+    return Trained(
+        chosen.name, model, prepared, manifest["training"], saved[_LEARNT_FROM].clone().numpy()
+    )

@@ -26,13 +26,17 @@ class CnnSettings(TowerSettings):
 class TextEncoder(NewsEncoder):
     """With `plm`, the language model takes the place of the word vectors and of the context layer."""
 
-    def __init__(self, settings: Any, prepared: Prepared, fields: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, settings: Any, prepared: Prepared, fields: Sequence[str] | None = None
+    ) -> None:
         super().__init__()
         self.text = Text(settings, fields)
         self.input = token_input(settings, prepared)
         with_plm = getattr(settings, "plm", None)
         self.context: nn.Module | None
-        self.context, self.width = (None, self.input.width) if with_plm else self.build_context(settings)
+        self.context, self.width = (
+            (None, self.input.width) if with_plm else self.build_context(settings)
+        )
         self.dropout = Dropout(0 if with_plm else settings.dropout)
         self.pooling = getattr(settings, "pooling", "attention")
         self.attention = self.build_attention(settings) if self.pooling == "attention" else None
@@ -49,13 +53,17 @@ class TextEncoder(NewsEncoder):
 
     def states(self, features: Table) -> Packed:
         table, tokens = self.input(features)
-        states = Packed(table, tokens.offsets) if self.context is None else self.context(table, tokens)
+        states = (
+            Packed(table, tokens.offsets) if self.context is None else self.context(table, tokens)
+        )
         return states.with_values(self.dropout(states.values))
 
     def pool(self, states: Packed) -> Tensor:
         if self.attention is not None:
             return self.attention(states)
-        return gather(states.values, states.offsets[:-1]) if self.pooling == "cls" else states.mean()
+        return (
+            gather(states.values, states.offsets[:-1]) if self.pooling == "cls" else states.mean()
+        )
 
     def forward(self, features: Table) -> Table:
         return {"vector": self.pool(self.states(features))}
@@ -63,7 +71,9 @@ class TextEncoder(NewsEncoder):
     def word_weights(self, article: pl.DataFrame) -> list[tuple[str, float]]:
         if self.attention is None:
             return []
-        weights = self.attention.weights(self.states(to_device(self.features(article), self.attention.query.device)))
+        weights = self.attention.weights(
+            self.states(to_device(self.features(article), self.attention.query.device))
+        )
         return list(zip(self.input.pieces(article, self.text), weights.tolist(), strict=True))
 
 
@@ -74,7 +84,9 @@ class WordConvolution(Convolution):
 
 class CnnEncoder(TextEncoder):
     def build_context(self, settings: CnnSettings) -> tuple[nn.Module, int]:
-        return WordConvolution(self.input.width, settings.filters, settings.window), settings.filters
+        return WordConvolution(
+            self.input.width, settings.filters, settings.window
+        ), settings.filters
 
 
 class SelfAttentionEncoder(TextEncoder):

@@ -86,7 +86,8 @@ class Mlp(nn.Module):
 
     def forward(self, reader: Tensor, article: Tensor) -> Tensor:
         return (
-            self.layers(torch.cat([reader, article, reader * article], 1)).squeeze(1) + reader * article @ self.product
+            self.layers(torch.cat([reader, article, reader * article], 1)).squeeze(1)
+            + reader * article @ self.product
         )
 
 
@@ -100,7 +101,10 @@ class FactorizationMachine(nn.Module):
 
     def forward(self, reader: Tensor, article: Tensor) -> Tensor:
         x = torch.cat([reader, article], 1)
-        return x @ self.linear + ((x @ self.factors).square().sum(1) - x.square() @ self.factors.square().sum(1)) / 2
+        return (
+            x @ self.linear
+            + ((x @ self.factors).square().sum(1) - x.square() @ self.factors.square().sum(1)) / 2
+        )
 
 
 PREDICTORS = {"dot": Dot, "mlp": Mlp, "fm": FactorizationMachine}

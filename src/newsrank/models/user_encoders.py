@@ -30,7 +30,9 @@ class Gru(nn.Module):
         super().__init__()
         self.size = size
         self.from_input, self.from_state = Linear(width, 3 * size), nn.Linear(size, 3 * size)
-        with torch.no_grad():  # start as a slow running mean of the input, so that old clicks get a gradient
+        with (
+            torch.no_grad()
+        ):  # start as a slow running mean of the input, so that old clicks get a gradient
             self.from_input.bias[size : 2 * size] = 3
             self.from_input.weight[2 * size :] = torch.eye(size, width)
 
@@ -39,9 +41,15 @@ class Gru(nn.Module):
         order = np.argsort(-layout.lengths, kind="stable")
         going = np.bincount(layout.positions)
         by_step = np.lexsort((np.argsort(order)[layout.rows], layout.positions))
-        state = items.values.new_zeros(len(items), self.size) if first is None else gather(first, order)
+        state = (
+            items.values.new_zeros(len(items), self.size) if first is None else gather(first, order)
+        )
         ended = []
-        for step in self.from_input(gather(items.values, by_step)).split(going.tolist()) if len(going) else ():
+        for step in (
+            self.from_input(gather(items.values, by_step)).split(going.tolist())
+            if len(going)
+            else ()
+        ):
             state, done = state.split([len(step), len(state) - len(step)])
             ended.append(done)
             (gates, new), (state_gates, state_new) = (

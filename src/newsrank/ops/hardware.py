@@ -24,7 +24,9 @@ def pick_device(name: str) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise UserError(f"PyTorch sees no GPU {name!r} here. Set device=cpu, or install a CUDA build of PyTorch.")
+        raise UserError(
+            f"PyTorch sees no GPU {name!r} here. Set device=cpu, or install a CUDA build of PyTorch."
+        )
     return device
 
 
@@ -39,12 +41,16 @@ def has_fast_bf16(device: torch.device) -> bool:
 @cache
 def share_cores(processes: int = 1) -> None:
     """Keeps PyTorch to this process's part of the job's cores: threads that wait for a core are many times slower."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     with suppress(OSError, ValueError):  # a container's quota, unless it is "max"
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         cores = min(cores, -(-quota // period))
     own = max(cores // processes, 1)
-    torch.set_num_threads(own if processes > 1 else min(own, torch.get_num_threads()))  # torchrun would leave one
+    torch.set_num_threads(
+        own if processes > 1 else min(own, torch.get_num_threads())
+    )  # torchrun would leave one
 
 
 def kernel_threads() -> int:
@@ -52,7 +58,9 @@ def kernel_threads() -> int:
     wanted = torch.get_num_threads()
     threads = min(wanted, numba.config.NUMBA_NUM_THREADS)
     numba.set_num_threads(threads)
-    if torch.get_num_threads() != wanted:  # Numba's start-up resets the OpenMP runtime that they share
+    if (
+        torch.get_num_threads() != wanted
+    ):  # Numba's start-up resets the OpenMP runtime that they share
         torch.set_num_threads(wanted)
     return threads
 

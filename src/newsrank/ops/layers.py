@@ -9,7 +9,9 @@ from newsrank.data.ragged import Array, Ragged, offsets_of
 from newsrank.ops.packed import gather_sum, indices
 
 MIN_ROWS_FOR_ONEDNN = 256
-_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_ONEDNN = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
 
 
 def rounded_rows(rows: int) -> int:
@@ -27,7 +29,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if extra:
         flat = torch.cat([flat, flat.new_zeros(extra, flat.shape[1])])
     image = flat.view(16, -1, 1, flat.shape[1]).permute(0, 3, 1, 2)
-    out = F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(-1, len(weight))
+    out = (
+        F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(-1, len(weight))
+    )
     return (out.split([rows, extra])[0] if extra else out).view(*x.shape[:-1], -1)
 
 
@@ -68,7 +72,9 @@ class Convolution(nn.Module):
         places = sequences.positions[:, None] + self.shifts
         inside = (places >= 0) & (places < np.repeat(sequences.lengths, sequences.lengths)[:, None])
         items, taps = np.nonzero(inside)
-        bags = Ragged(sequences.values[items + self.shifts[taps]] * window + taps, offsets_of(inside.sum(1)))
+        bags = Ragged(
+            sequences.values[items + self.shifts[taps]] * window + taps, offsets_of(inside.sum(1))
+        )
         return gather_sum(self.taps(table).reshape(-1, self.filters), bags) + self.bias
 
 

@@ -22,7 +22,9 @@ def gather(table: Tensor, rows: Array) -> Tensor:
     return table.index_select(0, indices(rows, table))
 
 
-def gather_sum(table: Tensor, bags: Ragged, weights: Tensor | None = None, mode: str = "sum") -> Tensor:
+def gather_sum(
+    table: Tensor, bags: Ragged, weights: Tensor | None = None, mode: str = "sum"
+) -> Tensor:
     """Per bag, the sum (or "mean", or "max") of the rows of `table` that it names; zero for an empty bag."""
     rows, starts = indices(bags.values, table), indices(bags.offsets[:-1], table)
     return F.embedding_bag(rows, table.float(), starts, mode=mode, per_sample_weights=weights)
@@ -72,7 +74,9 @@ class Packed:
     def softmax(self, logits: Tensor) -> Tensor:
         """[items] weights that add up to one in each sequence."""
         logits = logits.float()
-        top = logits.new_zeros(len(self)).scatter_reduce(0, self.rows, logits.detach(), "amax", include_self=False)
+        top = logits.new_zeros(len(self)).scatter_reduce(
+            0, self.rows, logits.detach(), "amax", include_self=False
+        )
         weights = (logits - self.spread(top)).exp()
         return weights / self.spread(torch.zeros_like(top).index_add(0, self.rows, weights))
 
@@ -89,8 +93,13 @@ class Packed:
         """[sequences, length, ...] with zeros after each sequence's end, and the mask of the real items."""
         length = length or int(self.layout.lengths.max(initial=1))
         places = indices(self.layout.rows * length + self.layout.positions, self.values)
-        padded = self.values.new_zeros(len(self) * length, *self.values.shape[1:]).index_copy(0, places, self.values)
-        mask = torch.arange(length, device=padded.device) < indices(self.layout.lengths, padded)[:, None]
+        padded = self.values.new_zeros(len(self) * length, *self.values.shape[1:]).index_copy(
+            0, places, self.values
+        )
+        mask = (
+            torch.arange(length, device=padded.device)
+            < indices(self.layout.lengths, padded)[:, None]
+        )
         return padded.unflatten(0, (len(self), length)), mask
 
     def unpadded(self, padded: Tensor) -> "Packed":
@@ -117,13 +126,24 @@ def concat(tables: Sequence[Table]) -> Table:
         lengths = np.concatenate([part.layout.lengths for part in parts])
         return Packed(torch.cat([part.values for part in parts]), offsets_of(lengths))
 
-    return tables[0] if len(tables) == 1 else {name: joined([table[name] for table in tables]) for name in tables[0]}
+    return (
+        tables[0]
+        if len(tables) == 1
+        else {name: joined([table[name] for table in tables]) for name in tables[0]}
+    )
 
 
 def to_device(table: Table, device: torch.device | str, detach: bool = False) -> Table:
     """Moves the vectors. Integers are indices, and stay on the host."""
 
     def moved(values: Tensor) -> Tensor:
-        return (values.detach() if detach else values).to(device) if values.is_floating_point() else values
+        return (
+            (values.detach() if detach else values).to(device)
+            if values.is_floating_point()
+            else values
+        )
 
-    return {name: x.with_values(moved(x.values)) if isinstance(x, Packed) else moved(x) for name, x in table.items()}
+    return {
+        name: x.with_values(moved(x.values)) if isinstance(x, Packed) else moved(x)
+        for name, x in table.items()
+    }

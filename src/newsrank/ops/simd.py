@@ -37,7 +37,9 @@ def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
         def typed(_: Any, *kinds: Any) -> Any:
             def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
                 values = []
-                for kind, value in zip(kinds, cgutils.unpack_tuple(builder, arguments[0]), strict=True):
+                for kind, value in zip(
+                    kinds, cgutils.unpack_tuple(builder, arguments[0]), strict=True
+                ):
                     if isinstance(kind, types.Array):
                         value = context.make_array(kind)(context, builder, value).data
                     elif isinstance(kind, types.Integer | types.Float):
@@ -60,7 +62,9 @@ def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
 
 
 def _repeat(builder: Any, value: Any) -> Any:
-    one = builder.insert_element(ir.Constant(ir.VectorType(value.type, LANES), None), value, _INTS.element(0))
+    one = builder.insert_element(
+        ir.Constant(ir.VectorType(value.type, LANES), None), value, _INTS.element(0)
+    )
     return builder.shuffle_vector(one, one, ir.Constant(_INTS, None))
 
 
@@ -94,7 +98,12 @@ def store(builder: Any, array: Any, at: Any, value: Any) -> None:
 @_instruction(vector)
 def load_first(builder: Any, array: Any, at: Any, count: Any) -> Any:
     """Reads only `count` floats; the other lanes are zero."""
-    arguments = _address(builder, array, at), _FOUR_BYTES, _first_lanes(builder, count), ir.Constant(_FLOATS, None)
+    arguments = (
+        _address(builder, array, at),
+        _FOUR_BYTES,
+        _first_lanes(builder, count),
+        ir.Constant(_FLOATS, None),
+    )
     return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", _FLOATS, *arguments)
 
 
@@ -129,14 +138,22 @@ def zero_block(builder: Any) -> Any:
 def block_of(builder: Any, array: Any, at: Any) -> Any:
     """`BLOCK` items of an int64 array, as a tuple."""
     first = builder.gep(array, [at])
-    return cgutils.pack_array(builder, [builder.load(builder.gep(first, [at.type(n)])) for n in range(BLOCK)])
+    return cgutils.pack_array(
+        builder, [builder.load(builder.gep(first, [at.type(n)])) for n in range(BLOCK)]
+    )
 
 
 @_instruction(_block)
 def _fma_block(builder: Any, sums: Any, array: Any, rows: Any, at: Any, factor: Any) -> Any:
-    pairs = zip(cgutils.unpack_tuple(builder, rows), cgutils.unpack_tuple(builder, sums), strict=True)
-    items = ((builder.load(builder.gep(builder.gep(array, [row]), [at])), total) for row, total in pairs)
-    return cgutils.pack_array(builder, [_fma(builder, _repeat(builder, x), factor, total) for x, total in items])
+    pairs = zip(
+        cgutils.unpack_tuple(builder, rows), cgutils.unpack_tuple(builder, sums), strict=True
+    )
+    items = (
+        (builder.load(builder.gep(builder.gep(array, [row]), [at])), total) for row, total in pairs
+    )
+    return cgutils.pack_array(
+        builder, [_fma(builder, _repeat(builder, x), factor, total) for x, total in items]
+    )
 
 
 def _define(operation: Any, name: str) -> None:
@@ -155,7 +172,9 @@ _LN2 = math.log(2)
 @njit(inline="always")
 def exp_negative(x: Any) -> Any:
     """e to the x, for x <= 0."""
-    x = where_greater(splat(-60.0), x, splat(-60.0), x)  # smaller results would lead to slow denormal numbers
+    x = where_greater(
+        splat(-60.0), x, splat(-60.0), x
+    )  # smaller results would lead to slow denormal numbers
     twos = _truncate(fma(x, splat(1 / _LN2), splat(-0.5)))
     rest, total = fma(twos, splat(-_LN2), x), splat(0.0)
     for coefficient in _SERIES:
@@ -164,7 +183,9 @@ def exp_negative(x: Any) -> Any:
 
 
 @njit(inline="always")
-def multiply_block(sums: Any, a: Any, rows: Any, a_at: int, a_step: int, b: Any, b_at: int, b_step: int, n: int) -> Any:
+def multiply_block(
+    sums: Any, a: Any, rows: Any, a_at: int, a_step: int, b: Any, b_at: int, b_step: int, n: int
+) -> Any:
     """The core of a matrix product: sums[r] += a[rows[r] + a_at + t * a_step] * b[b_at + t * b_step :], for t < n."""
     for t in range(n):
         sums = _fma_block(sums, a, rows, a_at + t * a_step, load(b, b_at + t * b_step))

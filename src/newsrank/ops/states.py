@@ -24,7 +24,9 @@ class _Column:
     def append(self, rows: Array, room: float) -> None:
         size = self.size + len(rows)
         if self.file is None and rows.nbytes > max(room, 0):
-            cache_folder().mkdir(parents=True, exist_ok=True)  # the system's temporary folder is often in memory
+            cache_folder().mkdir(
+                parents=True, exist_ok=True
+            )  # the system's temporary folder is often in memory
             self.file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
             weakref.finalize(self, self.file.close)
             self.buffer[: self.size].tofile(self.file)
@@ -56,8 +58,12 @@ class States:
     def append(self, table: Table) -> None:
         grown = {}
         for name, column in table.items():
-            values = (column.values if isinstance(column, Packed) else column).detach().cpu().numpy()
-            held = sum(stored.values.nbytes for stored in self._columns.values() if stored.file is None)
+            values = (
+                (column.values if isinstance(column, Packed) else column).detach().cpu().numpy()
+            )
+            held = sum(
+                stored.values.nbytes for stored in self._columns.values() if stored.file is None
+            )
             stored = self._columns.setdefault(name, _Column(values))
             start = stored.size
             stored.append(values, self.budget - held)

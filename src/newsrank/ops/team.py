@@ -32,7 +32,9 @@ def joined() -> Iterator[None]:
         return
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(hours=2))
+    dist.init_process_group(
+        "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(hours=2)
+    )
     try:
         yield
     finally:
@@ -44,7 +46,9 @@ def _talking() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise WorkerLost(f"Another process of this job has stopped ({str(error).splitlines()[0][-160:]}).") from error
+        raise WorkerLost(
+            f"Another process of this job has stopped ({str(error).splitlines()[0][-160:]})."
+        ) from error
 
 
 def add_up(tensor: Tensor) -> Tensor:

@@ -31,7 +31,11 @@ class Newsroom:
         self.rows = {id: row for row, id in enumerate(source.articles["id"])}
         self._replay: Replay | None = None
         published = source.articles["published"].dt.epoch("us").drop_nulls().to_numpy()
-        self.end = source.end if source.splits else int(published[published <= now()].max(initial=0)) or now()
+        self.end = (
+            source.end
+            if source.splits
+            else int(published[published <= now()].max(initial=0)) or now()
+        )
 
     def holds(self, source: Any) -> bool:
         if isinstance(source, Dataset):
@@ -44,15 +48,21 @@ class Newsroom:
         try:
             return np.array([self.rows[str(id)] for id in ids], np.int32)
         except KeyError as error:
-            raise UserError(f"There is no article {error}. Check the id, or add it to the articles.") from None
+            raise UserError(
+                f"There is no article {error}. Check the id, or add it to the articles."
+            ) from None
 
-    def visit(self, user: str | None, history: Sequence[Any] | None, time: datetime | None) -> Visit:
+    def visit(
+        self, user: str | None, history: Sequence[Any] | None, time: datetime | None
+    ) -> Visit:
         user = "" if user is None else str(user)
         reader, at = self.data.users.index_of(user), self.end if time is None else to_time(time)
         if history is not None:
             return Visit(user, ANONYMOUS if reader is None else reader, at, self.find(history))
         if reader is None and user:
-            raise UserError(f"The dataset has no reader {user!r}. Check the id, or give a history instead.")
+            raise UserError(
+                f"The dataset has no reader {user!r}. Check the id, or give a history instead."
+            )
         if reader is None:
             return Visit(user, ANONYMOUS, at, self.find([]))
         return Visit(user, reader, at, self.data.history_of(reader, at))
@@ -74,4 +84,6 @@ class Newsroom:
             return pool
         births = signals.births(visit.time)[: len(allowed)]
         undated = allowed & (births == NEVER) & self.data.articles["published"].is_null().to_numpy()
-        return Pool.of(signals, np.union1d(pool.rows, np.flatnonzero(undated)), births).without(visit.history)
+        return Pool.of(signals, np.union1d(pool.rows, np.flatnonzero(undated)), births).without(
+            visit.history
+        )

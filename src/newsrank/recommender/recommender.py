@@ -67,7 +67,9 @@ class Recommender:
         name = data.split_name(split, labelled=True)
         data = only_market(data, market) if market else data
         pool = data.splits[data.split_name(name)].sampled if pool is None else pool
-        return evaluate(self.trained, data, name, self._protocol(protocol), pool, _positive(k), max_age)[0]
+        return evaluate(
+            self.trained, data, name, self._protocol(protocol), pool, _positive(k), max_age
+        )[0]
 
     def predict(
         self, data: Dataset | StrPath, split: str | None = None, *, protocol: Protocol | None = None
@@ -82,7 +84,9 @@ class Recommender:
             "impression": impressions.id[rows],
             "article": data.articles["id"].gather(impressions.candidates.values),
         }
-        return pl.DataFrame(columns | {"score": scores, "rank": ranks}).with_columns(protocol=pl.lit(protocol))
+        return pl.DataFrame(columns | {"score": scores, "rank": ranks}).with_columns(
+            protocol=pl.lit(protocol)
+        )
 
     def submit(
         self,
@@ -98,7 +102,9 @@ class Recommender:
         name = data.split_name(split)
         impressions = data.splits[name]
         if impressions.sampled:
-            raise UserError("This log has clicks only, so there are no lists to rank. Use `recommend` or `evaluate`.")
+            raise UserError(
+                "This log has clicks only, so there are no lists to rank. Use `recommend` or `evaluate`."
+            )
         reuse_freed_memory()
         _, ranks = rank_split(Scorer(self.model, data.articles), data, impressions, protocol)
         if team.rank() == 0:
@@ -146,7 +152,11 @@ class Recommender:
         pool = room.pool(visit, _positive(k), market, max_age)
         request = offer(room.scorer, room.signals(visit.time), pool, visit, k)
         scores, rows = room.scorer(request), request.candidates.values
-        chosen = top(rows[best_first(request, scores, room.scorer.hashes)], newcomers(request, room.scorer, pool, k), k)
+        chosen = top(
+            rows[best_first(request, scores, room.scorer.hashes)],
+            newcomers(request, room.scorer, pool, k),
+            k,
+        )
         return self._frame(room, chosen, scores[np.searchsorted(rows, chosen)])
 
     def explain(
@@ -164,7 +174,9 @@ class Recommender:
         candidates = rows
         if self.model.protocol == "live":
             pool, signals = room.pool(visit, 10, None, MAX_AGE), room.signals(visit.time)
-            candidates = np.union1d(offer(room.scorer, signals, pool, visit).candidates.values, rows)
+            candidates = np.union1d(
+                offer(room.scorer, signals, pool, visit).candidates.values, rows
+            )
         request = visit.request(candidates, room.scorer, signals, whole_pool=True)
         return explain(self.name, room.scorer, request, int(np.searchsorted(candidates, rows[0])))
 
@@ -181,7 +193,9 @@ class Recommender:
 
     def _frame(self, room: Newsroom, rows: Array, scores: Array) -> pl.DataFrame:
         chosen = room.data.articles.select("id", "title")[rows]
-        return chosen.with_columns(score=scores.astype(np.float64), protocol=pl.lit(self.model.protocol))
+        return chosen.with_columns(
+            score=scores.astype(np.float64), protocol=pl.lit(self.model.protocol)
+        )
 
 
 load_model = Recommender.load

@@ -38,5 +38,7 @@ def train(
         split = data.splits["train"]
         held_out = split.take(np.flatnonzero(last_share(split, HELD_OUT_SHARE))[:MAX_HELD_OUT])
         error = AUC_SPREAD / len(held_out) ** 0.5
-        trained.report |= chance(data, with_negatives(data, held_out), max(aucs), error, "the end of train")
+        trained.report |= chance(
+            data, with_negatives(data, held_out), max(aucs), error, "the end of train"
+        )
     return Recommender(trained)

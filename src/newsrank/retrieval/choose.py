@@ -21,17 +21,31 @@ class Visit:
     time: int
     history: Array
 
-    def request(self, candidates: Array, scorer: Scorer, signals: Signals | None, whole_pool: bool = False) -> Requests:
+    def request(
+        self, candidates: Array, scorer: Scorer, signals: Signals | None, whole_pool: bool = False
+    ) -> Requests:
         history = self.history[-scorer.model.settings.history :]
-        read, shown = (Ragged(values, np.array([0, len(values)])) for values in (history, candidates))
-        request = Requests(np.array([self.user], object), np.array([self.time]), read, shown, None, whole_pool)
+        read, shown = (
+            Ragged(values, np.array([0, len(values)])) for values in (history, candidates)
+        )
+        request = Requests(
+            np.array([self.user], object), np.array([self.time]), read, shown, None, whole_pool
+        )
         if signals is None or scorer.model.protocol != "live":
             return request
-        return replace(request, signals=signals.observe(request.times, np.array([self.reader]), request.candidates))
+        return replace(
+            request,
+            signals=signals.observe(request.times, np.array([self.reader]), request.candidates),
+        )
 
 
 def offer(
-    scorer: Scorer, signals: Signals, pool: Pool, visit: Visit, at_least: int = 0, also: Array | None = None
+    scorer: Scorer,
+    signals: Signals,
+    pool: Pool,
+    visit: Visit,
+    at_least: int = 0,
+    also: Array | None = None,
 ) -> Requests:
     """The request that the model ranks: the whole pool or, for a costly model, a shortlist from it and `also`."""
     rows = pool.rows
@@ -47,7 +61,9 @@ def offer(
 def best_first(requests: Requests, scores: Array, hashes: Array) -> Array:
     """Indices of the candidates, request by request and best first. Lots settle ties."""
     key = np.where(scores == 0, 0, -scores).astype(np.float32).view(np.int32).astype(np.int64)
-    key = requests.candidates.rows << 32 | (key ^ (key >> 31 & 0x7FFFFFFF)) + (1 << 31)  # a float's bits, in its order
+    key = requests.candidates.rows << 32 | (key ^ (key >> 31 & 0x7FFFFFFF)) + (
+        1 << 31
+    )  # a float's bits, in its order
     order = np.argsort(key)
     same = np.flatnonzero(np.diff(key[order]) == 0)
     if len(same):
@@ -59,7 +75,11 @@ def best_first(requests: Requests, scores: Array, hashes: Array) -> Array:
 
 def newcomers(request: Requests, scorer: Scorer, pool: Pool, k: int) -> Array:
     """The new articles on offer that take the last places of this list of `k`, so that they can earn clicks."""
-    settings, time, offered = scorer.model.settings, int(request.times[0]), request.candidates.values
+    settings, time, offered = (
+        scorer.model.settings,
+        int(request.times[0]),
+        request.candidates.values,
+    )
     draw = int(mix(mix(hash_ids(request.users), time), settings.seed)[0])
     count = min(int(getattr(settings, "explore", 0) * k + draw % 1024 / 1024), k - 1)
     if count <= 0:

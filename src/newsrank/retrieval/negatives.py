@@ -17,7 +17,9 @@ TREND_POWER = 0.5
 _DRAWS_PER_NEGATIVE = 4
 
 
-def with_negatives(data: Dataset, split: Impressions, seed: int = 0, as_shown: bool = False) -> Impressions:
+def with_negatives(
+    data: Dataset, split: Impressions, seed: int = 0, as_shown: bool = False
+) -> Impressions:
     """Gives each click some articles that were live then and that the reader had not read. Logged lists stay.
 
     They are drawn towards what was being read, as a front page would show them. A click that fails the same test gets
@@ -41,14 +43,26 @@ def with_negatives(data: Dataset, split: Impressions, seed: int = 0, as_shown: b
             if len(here):
                 weights = np.cumsum(pool.trend ** (1 if as_shown else TREND_POWER) + 1e-3)
                 draws = rng.uniform(0, weights[-1], (len(here), NEGATIVES * _DRAWS_PER_NEGATIVE))
-                read = split.timeline, split.live_end if as_shown else split.history_start, split.live_end
+                read = (
+                    split.timeline,
+                    split.live_end if as_shown else split.history_start,
+                    split.live_end,
+                )
                 _fill(lists, here, pool.rows[np.searchsorted(weights, draws)], *read, marks)
     candidates = Ragged(lists[lists >= 0], offsets_of((lists >= 0).sum(1)))
     return replace(split, candidates=candidates, labels=(candidates.positions == 0).astype(np.int8))
 
 
 @njit(cache=True)
-def _fill(lists: Array, rows: Array, draws: Array, timeline: Array, starts: Array, ends: Array, marks: Array) -> None:
+def _fill(
+    lists: Array,
+    rows: Array,
+    draws: Array,
+    timeline: Array,
+    starts: Array,
+    ends: Array,
+    marks: Array,
+) -> None:
     for at, row in enumerate(rows):
         for article in timeline[max(starts[row], ends[row] - 2000) : ends[row]]:
             marks[article] = row

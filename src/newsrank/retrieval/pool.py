@@ -31,10 +31,16 @@ class Pool:
 
     @staticmethod
     def of(signals: Signals, rows: Array, births: Array) -> "Pool":
-        return Pool(rows, np.where(births[rows] == NEVER, 0, births[rows]), np.empty(0)).with_trend(signals)
+        return Pool(rows, np.where(births[rows] == NEVER, 0, births[rows]), np.empty(0)).with_trend(
+            signals
+        )
 
     def with_trend(self, signals: Signals) -> "Pool":
-        return Pool(self.rows, self.births, signals.trend(self.rows, hours=1) + signals.trend(self.rows, hours=6) / 6)
+        return Pool(
+            self.rows,
+            self.births,
+            signals.trend(self.rows, hours=1) + signals.trend(self.rows, hours=6) / 6,
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -43,7 +49,11 @@ class Pool:
         return Pool(self.rows[at], self.births[at], self.trend[at])
 
     def without(self, articles: Array) -> "Pool":
-        return self.take(~np.isin(self.rows, articles, kind="table")) if len(articles) and len(self) else self
+        return (
+            self.take(~np.isin(self.rows, articles, kind="table"))
+            if len(articles) and len(self)
+            else self
+        )
 
     def narrowed(self, hashes: Array) -> "Pool":
         """At most `SEARCHED_BY_CONTENT` articles, unless nothing is known to choose them by."""
@@ -54,15 +64,24 @@ class Pool:
         _choose(self.births.astype(np.float64), ties, SEARCHED_BY_CONTENT // 2, chosen)
         return self.take(chosen)
 
-    def shortlist(self, vectors: Array | None, history: Array, hashes: Array, at_least: int = 0) -> Array:
+    def shortlist(
+        self, vectors: Array | None, history: Array, hashes: Array, at_least: int = 0
+    ) -> Array:
         """The most read, then the most like the history, then the newest."""
         scale = max(1, -(-at_least // (BY_TREND + BY_CONTENT + BY_FRESHNESS)))
         chosen, ties = np.zeros(len(self), bool), hashes[self.rows]
-        taken = _choose(self.trend, ties, min(BY_TREND * scale, np.count_nonzero(self.trend > 0.01)), chosen)
+        taken = _choose(
+            self.trend, ties, min(BY_TREND * scale, np.count_nonzero(self.trend > 0.01)), chosen
+        )
         if vectors is not None and len(history):
             match = _match(vectors, self.rows, history.astype(np.int64))
             taken += _choose(match, ties, (BY_TREND + BY_CONTENT) * scale - taken, chosen)
-        _choose(self.births.astype(np.float64), ties, (BY_TREND + BY_CONTENT + BY_FRESHNESS) * scale - taken, chosen)
+        _choose(
+            self.births.astype(np.float64),
+            ties,
+            (BY_TREND + BY_CONTENT + BY_FRESHNESS) * scale - taken,
+            chosen,
+        )
         return self.rows[chosen]
 
 

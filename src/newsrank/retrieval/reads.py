@@ -21,17 +21,29 @@ def first_reads(split: Impressions, limit: int | None = None, seed: int = 0) -> 
     at = np.flatnonzero(split.clicked.values)
     if limit is not None and len(at) > limit:
         at = np.random.default_rng(seed).choice(at, limit, replace=False)
-    rows, articles = np.searchsorted(split.candidates.offsets, at, "right") - 1, split.candidates.values[at]
+    rows, articles = (
+        np.searchsorted(split.candidates.offsets, at, "right") - 1,
+        split.candidates.values[at],
+    )
     starts, ends = split.history_start[rows], split.live_end[rows]
     first = np.array(
-        [article not in split.timeline[a:b] for article, a, b in zip(articles, starts, ends, strict=True)], bool
+        [
+            article not in split.timeline[a:b]
+            for article, a, b in zip(articles, starts, ends, strict=True)
+        ],
+        bool,
     )
     order = np.argsort(split.time[rows[first]], kind="stable")
     return rows[first][order], articles[first][order]
 
 
 def visits(
-    data: Dataset, split: Impressions, rows: Array, replay: Replay, protocol: Protocol, max_age: float
+    data: Dataset,
+    split: Impressions,
+    rows: Array,
+    replay: Replay,
+    protocol: Protocol,
+    max_age: float,
 ) -> Iterator[tuple[Visit, Pool]]:
     """For impressions in time order: the visit, and all that was live and unread then."""
     allowed = [recommendable(data.articles, market) for market in data.markets]

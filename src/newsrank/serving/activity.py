@@ -17,7 +17,9 @@ from newsrank.signals.state import Signals
 SNAPSHOT_FORMAT = 1
 MAX_HISTORY = 1000
 MAX_WAITING = 500_000  # instants; past it, the counters move on without a request to move them
-STAND_INS = 1 << 16  # readers that anonymous reads are filed under, by request id, so that their repeats count once too
+STAND_INS = (
+    1 << 16
+)  # readers that anonymous reads are filed under, by request id, so that their repeats count once too
 TIME, ARTICLE, RECEIVED = range(3)
 _NO_READS = np.empty((0, 3), np.int64)
 
@@ -25,7 +27,9 @@ _NO_READS = np.empty((0, 3), np.int64)
 class Activity:
     """Readers are known by `key`, a salted hash, and articles by their rows in the catalog."""
 
-    def __init__(self, catalog: Catalog, key: Callable[[str], int], signals: Iterable[Signals]) -> None:
+    def __init__(
+        self, catalog: Catalog, key: Callable[[str], int], signals: Iterable[Signals]
+    ) -> None:
         self.catalog, self.key = catalog, key
         self.signals = {each.kind: each for each in signals}
         self.numbers: dict[int, int] = {}
@@ -59,8 +63,13 @@ class Activity:
 
     def take(self, rows: Sequence[Any]) -> None:
         """Rows of the store's event table."""
-        readers, articles = [self._reader(row) for row in rows], self.catalog.add([row.article for row in rows])
-        events = Events.of([row.time for row in rows], readers, articles, [row.kind for row in rows])
+        readers, articles = (
+            [self._reader(row) for row in rows],
+            self.catalog.add([row.article for row in rows]),
+        )
+        events = Events.of(
+            [row.time for row in rows], readers, articles, [row.kind for row in rows]
+        )
         self.feed(events.take(np.lexsort((events.user, events.time))))
         for row, reader, article in zip(rows, readers, articles, strict=True):
             if row.kind != SHOWN and row.reader:
@@ -75,7 +84,9 @@ class Activity:
                 return
             reads = reads[~same]
         at = np.searchsorted(reads[:, TIME], time, "right")
-        self.reads[reader] = np.concatenate([reads[:at], [[time, article, received]], reads[at:]])[-MAX_HISTORY:]
+        self.reads[reader] = np.concatenate([reads[:at], [[time, article, received]], reads[at:]])[
+            -MAX_HISTORY:
+        ]
 
     def history(self, key: int, before: int) -> Array:
         reader = self.numbers.get(key, ANONYMOUS)
@@ -94,28 +105,43 @@ class Activity:
 
     def expire(self, before: int) -> bool:
         """Forgets reads received before then, and readers of whom nothing is left. Returns whether there were any."""
-        if np.concatenate([_NO_READS, *self.reads.values()])[:, RECEIVED].min(initial=before) >= before:
+        if (
+            np.concatenate([_NO_READS, *self.reads.values()])[:, RECEIVED].min(initial=before)
+            >= before
+        ):
             return False
-        kept = ((reader, reads[reads[:, RECEIVED] >= before]) for reader, reads in self.reads.items())
+        kept = (
+            (reader, reads[reads[:, RECEIVED] >= before]) for reader, reads in self.reads.items()
+        )
         self.reads = {reader: reads for reader, reads in kept if len(reads)}
         logged = set(next(iter(self.signals.values())).remembered_readers().tolist())
         self.numbers = {
-            key: x for key, x in self.numbers.items() if x < len(self.seeded) or x in self.reads or x in logged
+            key: x
+            for key, x in self.numbers.items()
+            if x < len(self.seeded) or x in self.reads or x in logged
         }
         return True
 
     def snapshot(self) -> Callable[[], bytes]:
         """Copies the state now. The slow part, which it returns, can run in another thread."""
         numbers, reads, ids = self.numbers.copy(), self.reads.copy(), self.catalog.ids.copy()
-        arrays = {f"{kind}/{name}": x for kind, signals in self.signals.items() for name, x in signals.arrays().items()}
+        arrays = {
+            f"{kind}/{name}": x
+            for kind, signals in self.signals.items()
+            for name, x in signals.arrays().items()
+        }
         arrays |= {"seeded": self.seeded.values.copy(), "seeded offsets": self.seeded.offsets}
         arrays["counts"] = np.array([self.count, self.last_received])
 
         def pack() -> bytes:
             arrays["numbers"] = np.array(list(numbers.items()), np.int64).reshape(-1, 2)
-            arrays["readers"] = np.array([(reader, len(x)) for reader, x in reads.items()], np.int64).reshape(-1, 2)
+            arrays["readers"] = np.array(
+                [(reader, len(x)) for reader, x in reads.items()], np.int64
+            ).reshape(-1, 2)
             arrays["reads"] = np.concatenate([_NO_READS, *reads.values()])
-            return zlib.compress(save(arrays | {"ids": np.frombuffer(json.dumps(ids).encode(), np.uint8)}), 1)
+            return zlib.compress(
+                save(arrays | {"ids": np.frombuffer(json.dumps(ids).encode(), np.uint8)}), 1
+            )
 
         return pack
 
@@ -124,7 +150,11 @@ class Activity:
         arrays = load(zlib.decompress(content))
         self.catalog.add(json.loads(arrays["ids"].tobytes()))
         for kind in self.signals:
-            own = {name.removeprefix(f"{kind}/"): x for name, x in arrays.items() if name.startswith(f"{kind}/")}
+            own = {
+                name.removeprefix(f"{kind}/"): x
+                for name, x in arrays.items()
+                if name.startswith(f"{kind}/")
+            }
             self.signals[kind] = Signals.restore(own)
         self.count, self.last_received = arrays["counts"].tolist()
         self.numbers = dict(arrays["numbers"].tolist())

@@ -26,7 +26,9 @@ def _iso(time: int | None) -> str | None:
 
 
 @router.get("/rules")
-async def list_rules(request: Request, limit: Annotated[int, Query(ge=1, le=100_000)] = 500) -> list[dict[str, Any]]:
+async def list_rules(
+    request: Request, limit: Annotated[int, Query(ge=1, le=100_000)] = 500
+) -> list[dict[str, Any]]:
     """The rules in force, and the last `limit` of the log: also those undone or expired. The newest come first."""
     site = site_of(request)
     await site.fresh()
@@ -34,8 +36,19 @@ async def list_rules(request: Request, limit: Annotated[int, Query(ge=1, le=100_
     rows = {row.id: row for row in (*site.control.rules, *logged)}
     return [
         row.rule
-        | {"id": id, "created": _iso(row.created), "undone": _iso(row.undone), "undone_by": row.undone_by}
-        | {"state": "undone" if row.undone else "expired" if row.expires and row.expires <= now() else "active"}
+        | {
+            "id": id,
+            "created": _iso(row.created),
+            "undone": _iso(row.undone),
+            "undone_by": row.undone_by,
+        }
+        | {
+            "state": "undone"
+            if row.undone
+            else "expired"
+            if row.expires and row.expires <= now()
+            else "active"
+        }
         for id, row in sorted(rows.items(), reverse=True)
     ]
 
@@ -47,12 +60,16 @@ async def add_rule(request: Request, rule: Rule) -> dict[str, int]:
         raise UserError("The rule would expire in the past. Give a later time, or none.")
     if len(site.control.rules) >= MAX_RULES:
         raise Conflict(f"{MAX_RULES:,} rules are in force, which is the limit. Undo some.")
-    saved = rule.model_dump(mode="json", exclude_none=True, exclude=set() if rule.market else {"market"})
+    saved = rule.model_dump(
+        mode="json", exclude_none=True, exclude=set() if rule.market else {"market"}
+    )
     return {"id": await commit(site, control.add_rule, saved, expires)}
 
 
 @router.delete("/rules/{id}")
-async def undo_rule(request: Request, id: Number, author: Annotated[Name, Query()] = "admin") -> dict[str, bool]:
+async def undo_rule(
+    request: Request, id: Number, author: Annotated[Name, Query()] = "admin"
+) -> dict[str, bool]:
     """Undoes a rule. It stays in the log."""
     await commit(site_of(request), control.undo_rule, id, author)
     return {"undone": True}
@@ -97,7 +114,9 @@ async def swap_model(request: Request, swap: Swap) -> dict[str, Any]:
 
 async def _require(site: Site, version: str) -> None:
     if version != EXTERNAL:
-        await site.require(version, "" if version in BASELINES else site.control.models[version].path)
+        await site.require(
+            version, "" if version in BASELINES else site.control.models[version].path
+        )
 
 
 @router.post("/models/rollback")
@@ -121,7 +140,10 @@ def describe_flight(flight: Any) -> dict[str, Any]:
 
 @router.get("/flights")
 async def list_flights(request: Request) -> list[dict[str, Any]]:
-    return [describe_flight(flight) for flight in await asyncio.to_thread(control.all_flights, site_of(request).store)]
+    return [
+        describe_flight(flight)
+        for flight in await asyncio.to_thread(control.all_flights, site_of(request).store)
+    ]
 
 
 @router.put("/flights/{name}")
@@ -133,10 +155,14 @@ async def start_flight(request: Request, name: FlightName, plan: FlightPlan) -> 
         x.name: x.version for x in site.control.models.values()
     }
     for arm in plan.arms:
-        if (version := arm.model if arm.model in site.control.models else versions.get(arm.model)) is None:
+        if (
+            version := arm.model if arm.model in site.control.models else versions.get(arm.model)
+        ) is None:
             raise unknown("model", arm.model, versions)
         await _require(site, version)
-        arms.append({"name": arm.name, "model": arm.model, "version": version, "share": arm.share / total})
+        arms.append(
+            {"name": arm.name, "model": arm.model, "version": version, "share": arm.share / total}
+        )
     await commit(site, control.start_flight, name, sorted(set(plan.markets or ())), arms)
     return describe_flight(await asyncio.to_thread(control.find_flight, site.store, name))
 
@@ -145,8 +171,12 @@ async def start_flight(request: Request, name: FlightName, plan: FlightPlan) -> 
 async def report_flight(
     request: Request,
     name: FlightName,
-    gain: Annotated[float, Query(ge=0.001, le=10, description="The gain to estimate the traffic for.")] = 0.05,
-    id: Annotated[int | None, Query(ge=0, lt=2**63, description="An earlier flight of this name.")] = None,
+    gain: Annotated[
+        float, Query(ge=0.001, le=10, description="The gain to estimate the traffic for.")
+    ] = 0.05,
+    id: Annotated[
+        int | None, Query(ge=0, lt=2**63, description="An earlier flight of this name.")
+    ] = None,
 ) -> dict[str, Any]:
     store = site_of(request).store
     await request.app.state.chores.record()
@@ -158,7 +188,12 @@ async def report_flight(
 async def stop_flight(request: Request, name: FlightName) -> dict[str, Any]:
     """Stops a flight. Its report stays."""
     site = site_of(request)
-    await commit(site, control.stop_flight, await asyncio.to_thread(control.find_flight, site.store, name), {})
+    await commit(
+        site,
+        control.stop_flight,
+        await asyncio.to_thread(control.find_flight, site.store, name),
+        {},
+    )
     return describe_flight(await asyncio.to_thread(control.find_flight, site.store, name))
 
 

@@ -51,12 +51,22 @@ async def rank(request: Request, ask: Rank) -> Response:
 
 
 @router.post("/v1/events")
-async def add_events(request: Request, events: Annotated[list[Event], Body(max_length=MAX_BATCH)]) -> dict[str, int]:
+async def add_events(
+    request: Request, events: Annotated[list[Event], Body(max_length=MAX_BATCH)]
+) -> dict[str, int]:
     """Stores all of the events or none."""
     site, received = site_of(request), now()
     rows = [
-        {"id": x.id, "kind": EVENT_TYPES.index(x.type), "reader": x.user or None, "article": x.article}
-        | {"request_id": x.request_id, "time": min(to_time(x.time), received) if x.time else received}
+        {
+            "id": x.id,
+            "kind": EVENT_TYPES.index(x.type),
+            "reader": x.user or None,
+            "article": x.article,
+        }
+        | {
+            "request_id": x.request_id,
+            "time": min(to_time(x.time), received) if x.time else received,
+        }
         for x in events
     ]
     stored = await commit(site, readers.add_events, rows)
@@ -65,11 +75,16 @@ async def add_events(request: Request, events: Annotated[list[Event], Body(max_l
 
 
 @router.put("/v1/articles")
-async def put_articles(request: Request, batch: Annotated[list[Article], Body(max_length=MAX_BATCH)]) -> dict[str, int]:
+async def put_articles(
+    request: Request, batch: Annotated[list[Article], Body(max_length=MAX_BATCH)]
+) -> dict[str, int]:
     """Adds or edits articles, and returns once they can be recommended. Fields that are left out keep their values."""
     site = site_of(request)
     since = site.seq
-    await commit(site, lambda store: articles.put_articles(store, [article_row(article) for article in batch]))
+    await commit(
+        site,
+        lambda store: articles.put_articles(store, [article_row(article) for article in batch]),
+    )
     await asyncio.shield(site.spawn(site.encode(since)))
     return {"stored": len(batch)}
 

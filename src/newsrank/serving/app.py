@@ -45,7 +45,10 @@ SHUTDOWN_SECONDS = 20
 
 class JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": datetime.fromtimestamp(record.created, UTC).isoformat(), "level": record.levelname.lower()}
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(),
+            "level": record.levelname.lower(),
+        }
         line |= {"process": str(record.process), "message": record.getMessage().strip()}
         if record.exc_info and record.exc_info[0]:  # without its message, which might name a reader
             line["error"] = record.exc_info[0].__name__
@@ -57,13 +60,23 @@ def _refuse(request: Request, error: Exception) -> Response:
     details: dict[str, Any] = {}
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        status, message = 422, "The body is not valid JSON." if first["type"] == "json_invalid" else problem(first)
-        if first["type"] != "json_invalid" and len(first["loc"]) > 1 and isinstance(first["loc"][1], int):
+        status, message = (
+            422,
+            "The body is not valid JSON." if first["type"] == "json_invalid" else problem(first),
+        )
+        if (
+            first["type"] != "json_invalid"
+            and len(first["loc"]) > 1
+            and isinstance(first["loc"][1], int)
+        ):
             details["index"] = first["loc"][1]
     elif isinstance(error, UserError):
         status, message = {NotFound: 404, Conflict: 409}.get(type(error), 422), str(error)
     else:
-        status, message = 503, "The store can't be reached, so this may not have been saved. Send it again."
+        status, message = (
+            503,
+            "The store can't be reached, so this may not have been saved. Send it again.",
+        )
     if request.url.path.startswith("/console"):
         return pages.refusal(request, status, message)
     headers = {"retry-after": "1"} if status == 503 else None
@@ -89,7 +102,11 @@ def create_app(options: Options) -> FastAPI:
         await site.stop()
 
     app = FastAPI(
-        title="newsrank", version=version("newsrank"), lifespan=lifespan, redoc_url=None, strict_content_type=False
+        title="newsrank",
+        version=version("newsrank"),
+        lifespan=lifespan,
+        redoc_url=None,
+        strict_content_type=False,
     )
     app.state.desk, app.state.chores, app.state.keys = desk, chores, keys
     for router in api.router, admin.router, pages.router:
@@ -128,7 +145,8 @@ def _check(options: Options) -> None:
             raise UserError(f"--feed {url} is not an http or https address.")
     try:
         socket.create_server(
-            (options.host, options.port), family=socket.AF_INET6 if ":" in options.host else socket.AF_INET
+            (options.host, options.port),
+            family=socket.AF_INET6 if ":" in options.host else socket.AF_INET,
         ).close()
     except OSError as error:
         raise UserError(
@@ -170,7 +188,9 @@ def serve(options: Options) -> None:
     server = uvicorn.Server(uvicorn.Config(app, **settings))
 
     async def run() -> None:
-        await app.state.desk.site.start()  # here, a mistake in the options is one message, not a failed lifespan
+        await (
+            app.state.desk.site.start()
+        )  # here, a mistake in the options is one message, not a failed lifespan
         await server.serve()
 
     with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:

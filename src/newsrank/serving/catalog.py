@@ -12,7 +12,15 @@ from newsrank.data.dataset import NEVER
 from newsrank.data.ragged import Array, grown
 
 UNKNOWN = 0
-_COLUMNS = {"hash": 0, "seq": 0, "section": 0, "market": 0, "born": NEVER, "embargo": 0, "deleted": 0}
+_COLUMNS = {
+    "hash": 0,
+    "seq": 0,
+    "section": 0,
+    "market": 0,
+    "born": NEVER,
+    "embargo": 0,
+    "deleted": 0,
+}
 
 
 class Codes(dict[str, int]):
@@ -47,7 +55,8 @@ class Catalog:
         first = len(self.ids)
         if new := [id for id in dict.fromkeys(ids) if id not in self.rows]:
             self._columns = {
-                name: grown(self._columns[name], first + len(new), fill) for name, fill in _COLUMNS.items()
+                name: grown(self._columns[name], first + len(new), fill)
+                for name, fill in _COLUMNS.items()
             }
             for row, id in enumerate(new, first):
                 self.rows[id], self._columns["hash"][row] = row, zlib.crc32(id.encode())
@@ -62,7 +71,14 @@ class Catalog:
         for row, x in zip(rows, records, strict=True):
             self.records[row] = x
             born = NEVER if x.born is None else x.born
-            values = x.seq, self.sections[x.category], self.markets[x.market], born, x.published or 0, x.deleted
+            values = (
+                x.seq,
+                self.sections[x.category],
+                self.markets[x.market],
+                born,
+                x.published or 0,
+                x.deleted,
+            )
             for name, value in zip(list(_COLUMNS)[1:], values, strict=True):
                 self._columns[name][row] = value
         self.version += 1
@@ -78,9 +94,13 @@ class Catalog:
         """What a model reads of these articles."""
         names = [name for name in SCHEMA if name not in ("id", "published", "missing")]
         columns = {
-            name: pl.Series([getattr(self.records[row], name, None) for row in rows], dtype=SCHEMA[name])
+            name: pl.Series(
+                [getattr(self.records[row], name, None) for row in rows], dtype=SCHEMA[name]
+            )
             for name in names
         }
         return as_articles(
-            pl.DataFrame(columns | {"id": [self.ids[row] for row in rows], "missing": self["seq"][rows] == 0})
+            pl.DataFrame(
+                columns | {"id": [self.ids[row] for row in rows], "missing": self["seq"][rows] == 0}
+            )
         )

@@ -42,9 +42,13 @@ def _feed_rows(content: bytes, market: str) -> list[dict[str, Any]]:
             "market": market,
         }
         try:
-            rows.append(article_row(Article(**{key: value for key, value in entry.items() if value})))
+            rows.append(
+                article_row(Article(**{key: value for key, value in entry.items() if value}))
+            )
         except ValueError:
-            log.warning("A feed entry with no id or title, or with an oversized field, was left out.")
+            log.warning(
+                "A feed entry with no id or title, or with an oversized field, was left out."
+            )
     return rows
 
 
@@ -60,7 +64,10 @@ class Chores:
             (self.record, RECORD_SECONDS),
             (self.expire, EXPIRE_SECONDS),
             (self.snapshot, SNAPSHOT_SECONDS),
-            *((partial(self.poll, *split_market(feed)), options.feed_seconds) for feed in options.feeds),
+            *(
+                (partial(self.poll, *split_market(feed)), options.feed_seconds)
+                for feed in options.feeds
+            ),
         ]
         for job, seconds in jobs:
             self.site.spawn(self._repeat(job, seconds))
@@ -76,7 +83,9 @@ class Chores:
         except Exception as error:  # its message might name a reader
             if self.site.is_up or not isinstance(error, SQLAlchemyError):
                 log.error(
-                    "%s failed (%s), and will be tried again.", getattr(job, "__name__", "A poll"), type(error).__name__
+                    "%s failed (%s), and will be tried again.",
+                    getattr(job, "__name__", "A poll"),
+                    type(error).__name__,
                 )
 
     async def finish(self) -> None:
@@ -96,7 +105,9 @@ class Chores:
         site = self.site
         if site.is_up and site.seq > site.snapshot_seq:
             seq, content = site.seq, await asyncio.to_thread(site.activity.snapshot())
-            if await asyncio.to_thread(readers.save_snapshot, self.store, site.snapshot_kind, seq, content):
+            if await asyncio.to_thread(
+                readers.save_snapshot, self.store, site.snapshot_kind, seq, content
+            ):
                 site.snapshot_seq = seq
 
     async def expire(self) -> None:
@@ -122,8 +133,15 @@ class Chores:
             rows = await asyncio.to_thread(_feed_rows, bytes(content), market)
         except (httpx.HTTPError, TimeoutError, UserError) as error:
             self.site.metrics.feed_failures.inc()
-            cause = error if isinstance(error, UserError) else type(error).__name__  # an address may hold a token
-            log.warning("The feed at %s failed after %.1f s: %s", httpx.URL(url).host, time.monotonic() - start, cause)
+            cause = (
+                error if isinstance(error, UserError) else type(error).__name__
+            )  # an address may hold a token
+            log.warning(
+                "The feed at %s failed after %.1f s: %s",
+                httpx.URL(url).host,
+                time.monotonic() - start,
+                cause,
+            )
             return
         await asyncio.to_thread(put_articles, self.store, rows, False)
         await asyncio.shield(self.site.follow())

@@ -42,14 +42,22 @@ def _log(world: World) -> Dataset:
 
 def visit(world: World, client: httpx.Client, rows: dict[str, int], reader: int) -> None:
     """One reader gets a list, sees it, and opens some of it."""
-    answer = client.post("/v1/recommend", json={"user": f"U{reader}", "k": 5}).raise_for_status().json()
+    answer = (
+        client.post("/v1/recommend", json={"user": f"U{reader}", "k": 5}).raise_for_status().json()
+    )
     ids = [item["id"] for item in answer["items"] if item["id"] in rows]
-    liking = world.liking(np.array(reader), np.array([rows[id] for id in ids], int), np.array(now())) - RELUCTANCE
+    liking = (
+        world.liking(np.array(reader), np.array([rows[id] for id in ids], int), np.array(now()))
+        - RELUCTANCE
+    )
     opened = [id for id, odds in zip(ids, liking, strict=True) if world.rng.logistic() < odds]
-    happened = [("impression", id) for id in ids] + [(kind, id) for id in opened for kind in ("click", "pageview")]
+    happened = [("impression", id) for id in ids] + [
+        (kind, id) for id in opened for kind in ("click", "pageview")
+    ]
     common = {"user": f"U{reader}", "request_id": answer["request_id"]}
     events = [
-        common | {"id": f"{answer['request_id']}-{kind}-{id}", "type": kind, "article": id} for kind, id in happened
+        common | {"id": f"{answer['request_id']}-{kind}-{id}", "type": kind, "article": id}
+        for kind, id in happened
     ]
     client.post("/v1/events", json=events).raise_for_status()
 
@@ -58,7 +66,10 @@ def _read_along(world: World, address: str, keys: Keys, ready: Callable[[str], N
     rows, started = {id: row for row, id in enumerate(world.articles["id"])}, False
     arms = [{"name": name, "model": name, "share": 0.5} for name in ("trending", "live")]
     with httpx.Client(
-        base_url=address, headers={"authorization": f"Bearer {keys.admin}"}, timeout=60, trust_env=False
+        base_url=address,
+        headers={"authorization": f"Bearer {keys.admin}"},
+        timeout=60,
+        trust_env=False,
     ) as client:
         while True:
             time.sleep(1 / VISITS_A_SECOND)
@@ -82,7 +93,16 @@ def serve_demo(port: int, ready: Callable[[str], None]) -> None:
         log.info("Training live on a simulated log: %s", data)
         data.save(folder / "data")
         train(data).save(folder / "live")
-        paths = {"dataset": str(folder / "data"), "store": str(folder / "store.db"), "keys": str(folder / "keys")}
-        arguments = world, f"http://127.0.0.1:{port}", find_keys(folder / "keys", create=True), ready
+        paths = {
+            "dataset": str(folder / "data"),
+            "store": str(folder / "store.db"),
+            "keys": str(folder / "keys"),
+        }
+        arguments = (
+            world,
+            f"http://127.0.0.1:{port}",
+            find_keys(folder / "keys", create=True),
+            ready,
+        )
         threading.Thread(target=_read_along, args=arguments, daemon=True).start()
         serve(Options(models=[str(folder / "live")], port=port, **paths))

@@ -32,7 +32,9 @@ def arm_of(flight: Any, user: str) -> dict[str, Any]:
     return next(
         (
             arm
-            for arm, end in zip(flight.arms, accumulate(arm["share"] for arm in flight.arms), strict=True)
+            for arm, end in zip(
+                flight.arms, accumulate(arm["share"] for arm in flight.arms), strict=True
+            )
             if lot < end
         ),
         flight.arms[-1],
@@ -59,19 +61,31 @@ class Desk:
 
     def visit(self, ask: Ask) -> tuple[Visit, Any]:
         """The visit, and all that the reader is known to have read."""
-        activity, moment = self.site.activity, now() if ask.time is None else min(to_time(ask.time), now())
+        activity, moment = (
+            self.site.activity,
+            now() if ask.time is None else min(to_time(ask.time), now()),
+        )
         given = self.catalog.find(ask.history or ())
         if not (ask.personalize and ask.user):
             return Visit("", ANONYMOUS, moment, given if ask.personalize else given[:0]), given
         key = activity.key(ask.user)
         known = activity.history(key, NEVER if ask.time is None else moment)
-        user = "" if key in activity.erased else ask.user  # a model may hold an embedding under this id
-        visit = Visit(user, activity.numbers.get(key, ANONYMOUS), moment, known if ask.history is None else given)
+        user = (
+            "" if key in activity.erased else ask.user
+        )  # a model may hold an embedding under this id
+        visit = Visit(
+            user,
+            activity.numbers.get(key, ANONYMOUS),
+            moment,
+            known if ask.history is None else given,
+        )
         return visit, np.concatenate([known, given])
 
     def market(self, ask: Ask, visit: Visit) -> str:
         """By default that of the candidates or of the last read, so that nobody gets a mix of languages."""
-        rows = self.catalog.find(ask.candidates[:1]) if isinstance(ask, Rank) else visit.history[-1:]
+        rows = (
+            self.catalog.find(ask.candidates[:1]) if isinstance(ask, Rank) else visit.history[-1:]
+        )
         record = self.catalog.records[rows[0] if len(rows) else UNKNOWN]
         return ask.market or (record.market if record else "")
 
@@ -83,11 +97,16 @@ class Desk:
                 arm = arm_of(flight, str(ask.user))
                 return arm["version"], flight, arm
         versions = (
-            control.deployments.get(market) or control.deployments.get("") or next(iter(control.deployments.values()))
+            control.deployments.get(market)
+            or control.deployments.get("")
+            or next(iter(control.deployments.values()))
         )
         if versions[-1] in self.site.loading:
             return (
-                next((version for version in versions[::-1] if version in self.site.engines), versions[-1]),
+                next(
+                    (version for version in versions[::-1] if version in self.site.engines),
+                    versions[-1],
+                ),
                 None,
                 None,
             )
@@ -103,21 +122,39 @@ class Desk:
                 self._shelves.clear()
             rules = Rules(site.control.rules, self.catalog, market, now())
             shelf = Shelf(
-                engine, site.activity.signals[engine.signals], rules, market, moment, site.options.max_age, site.archive
+                engine,
+                site.activity.signals[engine.signals],
+                rules,
+                market,
+                moment,
+                site.options.max_age,
+                site.archive,
             )
             self._shelves[engine.version, market] = state, shelf
         return shelf
 
-    def _items(self, ask: Recommend | Rank, lister: Lister, read: Any, listed: bytes) -> list[dict[str, Any]]:
+    def _items(
+        self, ask: Recommend | Rank, lister: Lister, read: Any, listed: bytes
+    ) -> list[dict[str, Any]]:
         if isinstance(ask, Rank):
             return lister.rank(ask.candidates)
         if lister.reason == EXTERNAL:
             return []
         catalog, offset = self.catalog, len(listed) // 4
-        earlier = [row for hash in np.frombuffer(listed, "<u4").tolist() for row in catalog.by_hash.get(hash, ())]
-        sections = [catalog.sections.get(name, -1) for name in ask.categories] if ask.categories else None
+        earlier = [
+            row
+            for hash in np.frombuffer(listed, "<u4").tolist()
+            for row in catalog.by_hash.get(hash, ())
+        ]
+        sections = (
+            [catalog.sections.get(name, -1) for name in ask.categories] if ask.categories else None
+        )
         return lister.recommend(
-            ask.k, np.concatenate([read, catalog.find(ask.exclude or ())]), sections, earlier, offset
+            ask.k,
+            np.concatenate([read, catalog.find(ask.exclude or ())]),
+            sections,
+            earlier,
+            offset,
         )
 
     def answer(self, ask: Recommend | Rank, record: bool = True) -> dict[str, Any]:
@@ -131,24 +168,41 @@ class Desk:
             engine = site.engines[FALLBACK if version == EXTERNAL else version]
             items = self._items(
                 ask,
-                Lister(self.shelf(engine, market, visit.time), visit, EXTERNAL if version == EXTERNAL else None),
+                Lister(
+                    self.shelf(engine, market, visit.time),
+                    visit,
+                    EXTERNAL if version == EXTERNAL else None,
+                ),
                 read,
                 listed,
             )
         except Exception as error:  # whatever is wrong with a model, the reader gets a list
             if start - self._failed_at > 10:
                 self._failed_at = start
-                log.error("%s failed (%s); answering with %s.", version, type(error).__name__, FALLBACK)
+                log.error(
+                    "%s failed (%s); answering with %s.", version, type(error).__name__, FALLBACK
+                )
             engine, failed = site.engines[FALLBACK], True
-            items = self._items(ask, Lister(self.shelf(engine, market, visit.time), visit, "fallback"), read, listed)
+            items = self._items(
+                ask, Lister(self.shelf(engine, market, visit.time), visit, "fallback"), read, listed
+            )
             site.metrics.fallbacks.inc()
         cursor = None
-        if isinstance(ask, Recommend) and len(items) == ask.k and len(listed) // 4 + ask.k < MAX_PAGED:
+        if (
+            isinstance(ask, Recommend)
+            and len(items) == ask.k
+            and len(listed) // 4 + ask.k < MAX_PAGED
+        ):
             cursor = base64.urlsafe_b64encode(
-                listed + b"".join(zlib.crc32(item["id"].encode()).to_bytes(4, "little") for item in items)
+                listed
+                + b"".join(zlib.crc32(item["id"].encode()).to_bytes(4, "little") for item in items)
             ).decode()
         name = EXTERNAL if version == EXTERNAL else engine.name
-        answer: dict[str, Any] = {"request_id": secrets.token_hex(12), "model": name, "arm": arm and arm["name"]}
+        answer: dict[str, Any] = {
+            "request_id": secrets.token_hex(12),
+            "model": name,
+            "arm": arm and arm["name"],
+        }
         if record:
             site.metrics.answers.labels(name).inc()
             details: dict[str, Any] = {

@@ -28,7 +28,9 @@ from newsrank.retrieval.pool import Pool
 from newsrank.serving.catalog import UNKNOWN, Catalog
 
 # A server has no training split, so its `popular` is the most read of the last days.
-BASELINES: dict[str, tuple[str, dict[str, Any]]] = {name: (name, {}) for name in ("trending", "recent", "random")}
+BASELINES: dict[str, tuple[str, dict[str, Any]]] = {
+    name: (name, {}) for name in ("trending", "recent", "random")
+}
 BASELINES["popular"] = "trending", {"half_life": 48}
 FALLBACK, EXTERNAL = "trending", "external"
 ENCODED_AT_ONCE = 128  # while serving; an article sent meanwhile waits for one such batch
@@ -48,7 +50,9 @@ def open_version(version: str, path: str, device: str) -> Model:
         name, settings = BASELINES[version]
         return entry(name).build(entry(name).settings.parse(settings), Prepared(None))
     if version_of(Path(path)) != version:
-        raise UserError(f"{path} no longer holds {version}. Put that model back, or swap in another.")
+        raise UserError(
+            f"{path} no longer holds {version}. Put that model back, or swap in another."
+        )
     return load_model_folder(path, device).model
 
 
@@ -102,9 +106,16 @@ class Engine:
                 seqs, articles = self.catalog["seq"][rows], self.catalog.frame(rows)
                 table = None
                 try:
-                    table = await asyncio.get_running_loop().run_in_executor(self._thread, self._encode, articles)
+                    table = await asyncio.get_running_loop().run_in_executor(
+                        self._thread, self._encode, articles
+                    )
                 except Exception as error:  # they are ranked as blank articles, and the rest go on
-                    log.error("%s can't encode %d articles: %s", self.version, len(rows), type(error).__name__)
+                    log.error(
+                        "%s can't encode %d articles: %s",
+                        self.version,
+                        len(rows),
+                        type(error).__name__,
+                    )
                 self.scorer.put(rows, self.catalog["hash"][rows], table)
                 self.encoded[rows], self.changes = seqs, self.changes + 1
 
@@ -119,4 +130,6 @@ class Engine:
         visit = Visit("", ANONYMOUS, now(), rows.astype(np.int32))
         signals.feed(Events.of(visit.time, 0, UNKNOWN, CLICK))
         signals.erase(0)
-        self.scorer(offer(self.scorer, signals, Pool.of(signals, rows, signals.births(visit.time)), visit))
+        self.scorer(
+            offer(self.scorer, signals, Pool.of(signals, rows, signals.births(visit.time)), visit)
+        )

@@ -24,14 +24,19 @@ POINTS = 30
 
 def _totals(readers: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
     """Every assigned reader, also those who did nothing."""
-    sums = {name: pl.col("count").filter(pl.col("kind") == kind).sum() for name, kind in KINDS.items()}
+    sums = {
+        name: pl.col("count").filter(pl.col("kind") == kind).sum() for name, kind in KINDS.items()
+    }
     return readers.join(events.group_by("reader").agg(**sums), on="reader", how="left").fill_null(0)
 
 
 def _rates(totals: pl.DataFrame, names: list[str]) -> dict[str, dict[str, Rate]]:
     arms = {name: totals.filter(pl.col("arm") == name) for name in names}
     return {
-        name: {metric: Rate.of(*(rows[x].to_numpy() for x in parts)) for metric, parts in METRICS.items()}
+        name: {
+            metric: Rate.of(*(rows[x].to_numpy() for x in parts))
+            for metric, parts in METRICS.items()
+        }
         for name, rows in arms.items()
     }
 
@@ -41,7 +46,8 @@ def _compare(totals: pl.DataFrame, names: list[str]) -> dict[str, Any]:
     return {
         name: {"readers": own["clicks_per_reader"].readers}
         | {
-            metric: {"value": rate.value} | (gain(rates[names[0]][metric], rate, alpha) if name != names[0] else {})
+            metric: {"value": rate.value}
+            | (gain(rates[names[0]][metric], rate, alpha) if name != names[0] else {})
             for metric, rate in own.items()
         }
         for name, own in rates.items()
@@ -59,7 +65,10 @@ def _verdict(report: dict[str, Any], names: list[str]) -> str:
         return "Don't trust this flight: the arms' sizes don't match their shares. Look for readers lost from one arm."
     sentences = []
     for name in names[1:]:
-        clicks, needed = report["overall"][name]["clicks_per_reader"], report["traffic"]["readers_needed"][name]
+        clicks, needed = (
+            report["overall"][name]["clicks_per_reader"],
+            report["traffic"]["readers_needed"][name],
+        )
         if clicks["low"] is None:
             sentences.append(
                 f"It is too early to say how {name} compares with {names[0]}: too few readers have clicked."
@@ -67,9 +76,13 @@ def _verdict(report: dict[str, Any], names: list[str]) -> str:
             continue
         interval = f"{clicks['gain']:+.1%} clicks per reader (between {clicks['low']:+.1%} and {clicks['high']:+.1%})"
         if clicks["low"] > 0 or clicks["high"] < 0:
-            sentences.append(f"{name} is {'better' if clicks['low'] > 0 else 'worse'} than {names[0]}: {interval}.")
+            sentences.append(
+                f"{name} is {'better' if clicks['low'] > 0 else 'worse'} than {names[0]}: {interval}."
+            )
         else:
-            sentences.append(f"There is no clear difference between {name} and {names[0]} yet: {interval}.")
+            sentences.append(
+                f"There is no clear difference between {name} and {names[0]} yet: {interval}."
+            )
             if needed and needed > report["readers"]:
                 sentences.append(
                     f"Finding a gain of {report['traffic']['gain']:.0%} would take about {needed:,} readers."
@@ -80,19 +93,33 @@ def _verdict(report: dict[str, Any], names: list[str]) -> str:
                 f"The model of {name} failed in {health['failed']:.0%} of its answers, which fell back to trending."
             )
         if (health["p99_ms"] or 0) > SLOW_MILLISECONDS:
-            sentences.append(f"{name} is slow: one answer in a hundred takes over {health['p99_ms']:.0f} ms.")
+            sentences.append(
+                f"{name} is slow: one answer in a hundred takes over {health['p99_ms']:.0f} ms."
+            )
     return " ".join(sentences)
 
 
 def flight_report(store: Database, flight: Any, wanted: float) -> dict[str, Any]:
-    names, shares = [arm["name"] for arm in flight.arms], np.array([arm["share"] for arm in flight.arms])
+    names, shares = (
+        [arm["name"] for arm in flight.arms],
+        np.array([arm["share"] for arm in flight.arms]),
+    )
     end = flight.stopped or now()
     step = max(end - flight.started, 0) // POINTS + 1
     readers, events = queries.flight_activity(store, flight, step)
-    totals, answers = _totals(readers, events), queries.recent_answers(store, flight.started, flight.id)
-    sizes, rates = np.array([(readers["arm"] == name).sum() for name in names]), _rates(totals, names)
+    totals, answers = (
+        _totals(readers, events),
+        queries.recent_answers(store, flight.started, flight.id),
+    )
+    sizes, rates = (
+        np.array([(readers["arm"] == name).sum() for name in names]),
+        _rates(totals, names),
+    )
     chance = float(
-        chdtrc(len(names) - 1, np.sum((sizes - shares * len(readers)) ** 2 / (shares * max(len(readers), 1))))
+        chdtrc(
+            len(names) - 1,
+            np.sum((sizes - shares * len(readers)) ** 2 / (shares * max(len(readers), 1))),
+        )
     )
     needed = {}
     for at, name in enumerate(names[1:], 1):
@@ -118,9 +145,13 @@ def flight_report(store: Database, flight: Any, wanted: float) -> dict[str, Any]
     }
     for point in range(1, POINTS + 1):
         moment = flight.started + point * step
-        then = _totals(readers.filter(pl.col("time") <= moment), events.filter(pl.col("step") < point))
+        then = _totals(
+            readers.filter(pl.col("time") <= moment), events.filter(pl.col("step") < point)
+        )
         gains = {
-            name: figures["clicks_per_reader"] for name, figures in _compare(then, names).items() if name != names[0]
+            name: figures["clicks_per_reader"]
+            for name, figures in _compare(then, names).items()
+            if name != names[0]
         }
         report["over_time"].append({"time": to_datetime(moment).isoformat(), "gains": gains})
     return report | {"verdict": _verdict(report, names)}

@@ -35,10 +35,16 @@ class Guard:
 
         try:
             if refusal := await self._pass(scope, receive, noting):
-                headers = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(refusal[0])
-                await JSONResponse({"detail": refusal[1]}, refusal[0], headers)(scope, receive, noting)
+                headers = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(
+                    refusal[0]
+                )
+                await JSONResponse({"detail": refusal[1]}, refusal[0], headers)(
+                    scope, receive, noting
+                )
         finally:
-            route = getattr(scope.get("route"), "path", "other")  # the template: a path may hold a reader's id
+            route = getattr(
+                scope.get("route"), "path", "other"
+            )  # the template: a path may hold a reader's id
             self.metrics.requests.labels(route, status).inc()
             self.metrics.seconds.labels(route).observe(time.perf_counter() - start)
 

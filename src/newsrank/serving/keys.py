@@ -16,7 +16,9 @@ class Keys:
     admin: str
 
     def role(self, key: bytes) -> str | None:
-        is_admin, is_site = (secrets.compare_digest(key, own.encode()) for own in (self.admin, self.site))
+        is_admin, is_site = (
+            secrets.compare_digest(key, own.encode()) for own in (self.admin, self.site)
+        )
         return "admin" if is_admin else "site" if is_site else None
 
 
@@ -29,10 +31,14 @@ def find_keys(path: Path, create: bool) -> Keys:
                 file.writelines(f"{name}={secrets.token_urlsafe(32)}\n" for name in (SITE, ADMIN))
         lines = path.read_text().splitlines() if path.exists() else []
         keys = {
-            name.strip(): key.strip() for name, _, key in (line.partition("=") for line in lines) if key.strip()
+            name.strip(): key.strip()
+            for name, _, key in (line.partition("=") for line in lines)
+            if key.strip()
         } | keys
         if lacking := {SITE, ADMIN} - keys.keys():
             raise UserError(f"{min(lacking)} is neither in the environment nor in {path}. Set it.")
     if keys.get(SITE) == keys[ADMIN]:
-        raise UserError(f"{SITE} and {ADMIN} are the same, so the site could do admin work. Change one.")
+        raise UserError(
+            f"{SITE} and {ADMIN} are the same, so the site could do admin work. Change one."
+        )
     return Keys(keys.get(SITE, ""), keys[ADMIN])

@@ -44,14 +44,22 @@ class Shelf:
         self.too_old = time - self.births > rules.age_limit  # by an editor's rule
         self.available = ~self.withheld & (engine.encoded[: len(catalog)] > 0)
         if market:
-            self.available &= (catalog["market"] == catalog.markets.get(market, 0)) | (catalog["market"] == 0)
-        young = time - self.births <= np.where(np.isnan(rules.age_limit), max_age * HOUR, rules.age_limit)
-        self.pool = Pool.of(signals, np.flatnonzero(self.available & young & (self.births <= time)), self.births)
+            self.available &= (catalog["market"] == catalog.markets.get(market, 0)) | (
+                catalog["market"] == 0
+            )
+        young = time - self.births <= np.where(
+            np.isnan(rules.age_limit), max_age * HOUR, rules.age_limit
+        )
+        self.pool = Pool.of(
+            signals, np.flatnonzero(self.available & young & (self.births <= time)), self.births
+        )
         self.narrowed = self.pool.narrowed(catalog["hash"]) if engine.model.costly else self.pool
         self.trending = set(self.pool.rows[_highest(self.pool.trend, TRENDING_RANK, 0.01)].tolist())
         self.archive = None
         if archive is not None and len(self.pool) < ARCHIVE_BELOW:
-            self.archive = archive.take((self.available & ~self.too_old)[archive.rows]).without(self.pool.rows)
+            self.archive = archive.take((self.available & ~self.too_old)[archive.rows]).without(
+                self.pool.rows
+            )
 
     def holds(self, time: int) -> bool:
         return 0 <= time - self.time < SECOND
@@ -71,18 +79,30 @@ class Lister:
     reason: str | None = None
 
     def __post_init__(self) -> None:
-        self.scorer, self.rules, self.catalog = self.shelf.engine.scorer, self.shelf.rules, self.shelf.engine.catalog
+        self.scorer, self.rules, self.catalog = (
+            self.shelf.engine.scorer,
+            self.shelf.rules,
+            self.shelf.engine.catalog,
+        )
 
     def scores(self, request: Requests) -> Array:
         rows = request.candidates.values
-        scores = -np.arange(len(rows), dtype=np.float32) if self.reason == "external" else self.scorer(request)
+        scores = (
+            -np.arange(len(rows), dtype=np.float32)
+            if self.reason == "external"
+            else self.scorer(request)
+        )
         if not np.isfinite(scores).all():
             raise FloatingPointError("the model's scores are not numbers")
         boosts = self.rules.boosts[rows]
         return scores + boosts * (scores.std() or 1) if boosts.any() else scores
 
     def offer(self, pool: Pool, at_least: int) -> Requests:
-        boosted = np.intersect1d(self.rules.boosted, pool.rows) if len(self.rules.boosted) else self.rules.boosted
+        boosted = (
+            np.intersect1d(self.rules.boosted, pool.rows)
+            if len(self.rules.boosted)
+            else self.rules.boosted
+        )
         also = boosted[np.argsort(-self.shelf.births[boosted])[:BY_CONTENT]]
         return offer(self.scorer, self.shelf.signals, pool, self.visit, at_least, also)
 
@@ -91,11 +111,15 @@ class Lister:
     ) -> list[dict[str, Any]]:
         """`earlier` are the articles of the `offset` places on the pages before."""
         page, shelf, section = Page(self.rules, k, earlier), self.shelf, self.catalog["section"]
-        wanted = np.ones(len(self.catalog), bool) if sections is None else np.isin(section, sections)
+        wanted = (
+            np.ones(len(self.catalog), bool) if sections is None else np.isin(section, sections)
+        )
         wanted[unwanted], wanted[earlier] = False, False
         # A pin overrides the age limit, the caps and the story rule, and nothing else.
         pins = {
-            row: position - offset for row, position in self.rules.pins.items() if wanted[row] and shelf.available[row]
+            row: position - offset
+            for row, position in self.rules.pins.items()
+            if wanted[row] and shelf.available[row]
         }
         wanted[list(pins)] = False
         self._pin(page, {row: position for row, position in pins.items() if position < k})
@@ -103,12 +127,18 @@ class Lister:
         for pool in shelf.narrowed if is_narrow else None, shelf.pool, shelf.archive:
             size = k
             while pool is not None and page.room and len(left := pool.take(wanted[pool.rows])):
-                wanted[self._fill(page, left, size, "archive" if pool is shelf.archive else None)] = False
-                for name, code in self.catalog.sections.items() if page.room and self.rules.caps else ():
+                wanted[
+                    self._fill(page, left, size, "archive" if pool is shelf.archive else None)
+                ] = False
+                for name, code in (
+                    self.catalog.sections.items() if page.room and self.rules.caps else ()
+                ):
                     if page.is_full(name):
                         wanted[section == code] = False
                 size = 4 * max(size, 100)
-        self._pin(page, {row: position for row, position in pins.items() if position >= k})  # if the pool ran out
+        self._pin(
+            page, {row: position for row, position in pins.items() if position >= k}
+        )  # if the pool ran out
         return page.in_order()
 
     def _pin(self, page: Page, pins: dict[int, int]) -> None:
@@ -128,7 +158,9 @@ class Lister:
                 break
             if not page.refusal(row):
                 why = self.reason or reason or ("new" if row in explored else "")
-                added.append((row, _item(self.catalog.ids[row], scores[np.searchsorted(rows, row)], why)))
+                added.append(
+                    (row, _item(self.catalog.ids[row], scores[np.searchsorted(rows, row)], why))
+                )
                 page.add(*added[-1])
         self._give_reasons(added)
         return rows
@@ -172,7 +204,9 @@ class Lister:
             cosines = np.einsum("ad,bd->ab", a, b) / (
                 np.sqrt(np.outer(np.einsum("ad,ad->a", a, a), np.einsum("bd,bd->b", b, b))) + 1e-9
             )
-            closest = np.where(cosines.max(1) > SIMILAR, latest[cosines.argmax(1)], UNKNOWN).tolist()
+            closest = np.where(
+                cosines.max(1) > SIMILAR, latest[cosines.argmax(1)], UNKNOWN
+            ).tolist()
         live = self.scorer.model.protocol == "live"
         boosted = (self.rules.boosts[rows] > 0).tolist()
         new = (self.shelf.births[rows] > self.visit.time - NEW).tolist()
@@ -183,7 +217,11 @@ class Lister:
                 item.update(reason="similar", because=self.catalog.ids[closest[at]])
             else:
                 item["reason"] = (
-                    "trending" if live and row in self.shelf.trending else "recent" if live and new[at] else "ranked"
+                    "trending"
+                    if live and row in self.shelf.trending
+                    else "recent"
+                    if live and new[at]
+                    else "ranked"
                 )
 
 

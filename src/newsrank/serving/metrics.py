@@ -16,7 +16,10 @@ class _Gauges:
         self.values = values
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        return (GaugeMetricFamily(f"newsrank_{name}", text, value) for name, (text, value) in self.values.items())
+        return (
+            GaugeMetricFamily(f"newsrank_{name}", text, value)
+            for name, (text, value) in self.values.items()
+        )
 
 
 class Metrics:
@@ -28,13 +31,19 @@ class Metrics:
 
         self.requests = counter("requests", "HTTP requests", "route", "status")
         self.seconds = Histogram(
-            "newsrank_request_seconds", "Time to answer", ["route"], registry=self.registry, buckets=_BUCKETS
+            "newsrank_request_seconds",
+            "Time to answer",
+            ["route"],
+            registry=self.registry,
+            buckets=_BUCKETS,
         )
         self.answers = counter("answers", "Lists, by the model that made them", "model")
         self.fallbacks = counter("fallbacks", "Lists made by trending because a model failed")
         self.events = counter("events", "Events stored")
         self.feed_failures = counter("feed_failures", "Feed polls that failed")
-        self.unrecorded = counter("unrecorded_answers", "Answers dropped from the record in a long outage")
+        self.unrecorded = counter(
+            "unrecorded_answers", "Answers dropped from the record in a long outage"
+        )
 
     def text(self, gauges: dict[str, tuple[str, float]]) -> bytes:
         counts = MultiProcessCollector(None) if SHARED_FOLDER in os.environ else self.registry

@@ -42,14 +42,18 @@ class Rules:
             rule = row.rule
             if rule.get("market", market) == market and (row.expires is None or row.expires > now):
                 self._add(rule, ages)
-        self.age_limit = np.full(len(catalog), ages.pop(None, np.nan) * HOUR)  # NaN where no rule sets one
+        self.age_limit = np.full(
+            len(catalog), ages.pop(None, np.nan) * HOUR
+        )  # NaN where no rule sets one
         for section, hours in ages.items():
             self.age_limit[self._named({"section": section})] = hours * HOUR
         self.boosted = np.flatnonzero(self.boosts > 0)
 
     def _named(self, rule: dict[str, Any]) -> Array:
         if "section" in rule:
-            return np.flatnonzero(self.catalog["section"] == self.catalog.sections.get(rule["section"], -1))
+            return np.flatnonzero(
+                self.catalog["section"] == self.catalog.sections.get(rule["section"], -1)
+            )
         rows = self.catalog.find([rule["article"]])
         return rows[rows != UNKNOWN]
 

@@ -12,7 +12,9 @@ Name = Annotated[str, Field(max_length=200, pattern=_NO_NUL)]
 Line = Annotated[str, Field(max_length=4000, pattern=_NO_NUL)]
 User = Annotated[str, Field(max_length=512, pattern=_NO_NUL)]
 Ids = Annotated[list[Id], Field(max_length=MAX_LIST)]
-Time = Annotated[AwareDatetime, Field(ge=datetime(1800, 1, 1, tzinfo=UTC), le=datetime(3000, 1, 1, tzinfo=UTC))]
+Time = Annotated[
+    AwareDatetime, Field(ge=datetime(1800, 1, 1, tzinfo=UTC), le=datetime(3000, 1, 1, tzinfo=UTC))
+]
 Slug = Annotated[str, Field(pattern=r"^\w[\w.@+-]{0,99}$")]
 
 
@@ -70,7 +72,16 @@ class Item(BaseModel):
     id: str
     score: float
     reason: Literal[
-        "pinned", "boosted", "new", "similar", "trending", "recent", "ranked", "archive", "fallback", "external"
+        "pinned",
+        "boosted",
+        "new",
+        "similar",
+        "trending",
+        "recent",
+        "ranked",
+        "archive",
+        "fallback",
+        "external",
     ]
 
 
@@ -103,7 +114,12 @@ class Rule(Body):
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         needs, takes = _RULE_FIELDS[self.kind]
-        given = {name for name, value in self if value is not None} - {"kind", "author", "market", "expires"}
+        given = {name for name, value in self if value is not None} - {
+            "kind",
+            "author",
+            "market",
+            "expires",
+        }
         if self.kind in ("block", "boost") and len(given & {"article", "section"}) != 1:
             raise ValueError(f"a {self.kind} needs either an article or a section")
         if lacking := needs - given:
@@ -162,6 +178,8 @@ class Swap(InMarket):
 def problem(error: dict[str, Any]) -> str:
     """One of pydantic's errors in words, without the value, which may name a reader."""
     place = " ".join(
-        f"index {part}" if isinstance(part, int) else str(part)[:60] for part in error["loc"] if part != "body"
+        f"index {part}" if isinstance(part, int) else str(part)[:60]
+        for part in error["loc"]
+        if part != "body"
     )
     return f"{place}: ".lstrip(": ") + error["msg"].removeprefix("Value error, ")

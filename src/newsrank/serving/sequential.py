@@ -37,7 +37,11 @@ class Rate:
         value = counts.sum() / per.sum() if per.any() else 0.0
         if np.count_nonzero(counts) < MIN_ACTIVE or not value:
             return Rate(float(value), np.inf, len(counts))
-        return Rate(float(value), float(np.square(counts - value * per).sum() / counts.sum() ** 2), len(counts))
+        return Rate(
+            float(value),
+            float(np.square(counts - value * per).sum() / counts.sum() ** 2),
+            len(counts),
+        )
 
 
 def gain(control: Rate, arm: Rate, alpha: float = ALPHA) -> dict[str, float | None]:
@@ -47,7 +51,11 @@ def gain(control: Rate, arm: Rate, alpha: float = ALPHA) -> dict[str, float | No
     if ratio is None or not np.isfinite(error):
         return {"gain": None if ratio is None else ratio - 1, "low": None, "high": None}
     width = factor(control.readers + arm.readers, alpha) * error
-    return {"gain": ratio - 1, "low": float(ratio * np.exp(-width) - 1), "high": float(ratio * np.exp(width) - 1)}
+    return {
+        "gain": ratio - 1,
+        "low": float(ratio * np.exp(-width) - 1),
+        "high": float(ratio * np.exp(width) - 1),
+    }
 
 
 def readers_needed(control: Rate, arm: Rate, wanted: float, alpha: float = ALPHA) -> int | None:
@@ -58,7 +66,9 @@ def readers_needed(control: Rate, arm: Rate, wanted: float, alpha: float = ALPHA
 
     def shortfall(log_readers: float) -> float:
         return (
-            np.log1p(wanted) * np.sqrt(np.exp(log_readers) / spread) - factor(np.exp(log_readers), alpha) - ndtri(POWER)
+            np.log1p(wanted) * np.sqrt(np.exp(log_readers) / spread)
+            - factor(np.exp(log_readers), alpha)
+            - ndtri(POWER)
         )
 
     return int(np.exp(brentq(shortfall, -20, 60))) + 1

@@ -45,7 +45,9 @@ class Site:
         self.archive: Pool | None = None
         self.seq, self.is_up = 0, True
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._required: deque[str] = deque(maxlen=10)  # about to be put to use, as the arms of a flight are
+        self._required: deque[str] = deque(
+            maxlen=10
+        )  # about to be put to use, as the arms of a flight are
         self._thread = ThreadPoolExecutor(1, "follow")
         self._polling: asyncio.Task[None] | None = None
         self._wait_until = np.inf  # past this moment, the poll under way is not worth waiting for
@@ -62,15 +64,21 @@ class Site:
         for plugin in self.options.plugins:
             load_plugin(plugin)
         models = self._open_models()
-        self.activity = Activity(self.catalog, self.store.key, (model.new_signals() for model in models.values()))
+        self.activity = Activity(
+            self.catalog, self.store.key, (model.new_signals() for model in models.values())
+        )
         data = load(self.options.dataset) if self.options.dataset else None
-        self.snapshot_kind = f"{SNAPSHOT_FORMAT}; {sorted(self.activity.signals)}; {data and data.fingerprint}"
+        self.snapshot_kind = (
+            f"{SNAPSHOT_FORMAT}; {sorted(self.activity.signals)}; {data and data.fingerprint}"
+        )
         if data:
             seed_articles(self.store, data)
         self.snapshot_seq, content = load_snapshot(self.store, self.snapshot_kind) or (0, b"")
         if content:
             self.activity.restore(content)
-        elif data and data.report.get("store") != self.store.key(""):  # the store's own export would count twice
+        elif data and data.report.get("store") != self.store.key(
+            ""
+        ):  # the store's own export would count twice
             seed_activity(self.activity, data)
         restored, more = self.snapshot_seq, True
         while more:
@@ -78,7 +86,9 @@ class Site:
             self._apply(changes, restored)
             more = changes.more
         log.info(
-            "Took %s changes from the store%s", f"{self.seq - restored:,}", " after its snapshot" if content else ""
+            "Took %s changes from the store%s",
+            f"{self.seq - restored:,}",
+            " after its snapshot" if content else "",
         )
         self.archive = archive(data, self.catalog, self.options.max_age) if data else None
         for version, model in models.items():
@@ -101,7 +111,9 @@ class Site:
             self.control = read_control(db)
         for version in self.in_use() - models.keys():
             try:
-                models[version] = open_version(version, self.control.models[version].path, self.options.device)
+                models[version] = open_version(
+                    version, self.control.models[version].path, self.options.device
+                )
             except (UserError, OSError) as error:
                 self._failed(version, error)
         return models
@@ -112,8 +124,14 @@ class Site:
 
     def in_use(self, earlier: int = 0) -> set[str]:
         """The versions that are served or in a flight, and `earlier` ones before each market's."""
-        served = {version for versions in self.control.deployments.values() for version in versions[-1 - earlier :]}
-        return (served | {arm["version"] for flight in self.control.flights for arm in flight.arms}) - {EXTERNAL}
+        served = {
+            version
+            for versions in self.control.deployments.values()
+            for version in versions[-1 - earlier :]
+        }
+        return (
+            served | {arm["version"] for flight in self.control.flights for arm in flight.arms}
+        ) - {EXTERNAL}
 
     def _apply(self, changes: Changes, restored: int = 0) -> None:
         if changes.articles:
@@ -131,11 +149,16 @@ class Site:
         if self._polling:
             await asyncio.wait([self._polling])
         self._polling, self._next_poll = self._next_poll, None
-        run, self._wait_until = asyncio.get_running_loop().run_in_executor, time.monotonic() + PATIENCE
+        run, self._wait_until = (
+            asyncio.get_running_loop().run_in_executor,
+            time.monotonic() + PATIENCE,
+        )
         try:
             more = self.store.is_local or await run(self._thread, self.store.head) > self.seq
             while more:
-                changes = await run(self._thread, changes_after, self.store, self.seq, CHANGES_AT_ONCE)
+                changes = await run(
+                    self._thread, changes_after, self.store, self.seq, CHANGES_AT_ONCE
+                )
                 if changes.seq > self.seq:
                     self._apply(changes)
                     self._tend_engines(changes)
@@ -143,7 +166,10 @@ class Site:
                     self._wait_until = 0
         except SQLAlchemyError as error:
             if self.is_up:
-                log.error("The store can't be reached (%s). Answers go on; writes get 503.", type(error).__name__)
+                log.error(
+                    "The store can't be reached (%s). Answers go on; writes get 503.",
+                    type(error).__name__,
+                )
             self.is_up = False
         else:
             if not self.is_up:
@@ -174,7 +200,9 @@ class Site:
     def _tend_engines(self, changes: Changes) -> None:
         if changes.articles:
             encoding = self.spawn(self.encode(changes.articles[0].seq - 1))
-            self._encoding = encoding if len(changes.articles) <= FEW_ARTICLES and not changes.more else None
+            self._encoding = (
+                encoding if len(changes.articles) <= FEW_ARTICLES and not changes.more else None
+            )
         if changes.control:
             self.failures.clear()
             for version in self.in_use() - self.engines.keys():
@@ -192,14 +220,18 @@ class Site:
         try:
             model = await asyncio.to_thread(open_version, version, path, self.options.device)
             if model.new_signals().kind not in self.activity.signals:
-                raise Conflict("Its delay or half_life needs counters that aren't kept. Restart the server with it.")
+                raise Conflict(
+                    "Its delay or half_life needs counters that aren't kept. Restart the server with it."
+                )
             engine = await asyncio.to_thread(Engine, version, model, self.catalog)
             await engine.catch_up()
             await asyncio.to_thread(engine.warm_up)
             await engine.catch_up()
             kept = self.in_use(earlier=1) | set(BASELINES)
             self.engines = {
-                name: other for name, other in self.engines.items() if name in kept or name in self._required
+                name: other
+                for name, other in self.engines.items()
+                if name in kept or name in self._required
             }
             self.engines[version] = engine
         except Exception as error:  # the model that was being served goes on
@@ -217,13 +249,19 @@ class Site:
     def gauges(self, now: int) -> dict[str, tuple[str, float]]:
         last = self.activity.last_received
         return {
-            "last_event_age_seconds": ("Since the last event was received", (now - last) / 1e6 if last else np.inf),
+            "last_event_age_seconds": (
+                "Since the last event was received",
+                (now - last) / 1e6 if last else np.inf,
+            ),
             "store_up": ("Whether the store answers", self.is_up),
             "articles": (
                 "Articles known and not deleted",
                 int(np.sum((self.catalog["seq"] > 0) > self.catalog["deleted"])),
             ),
-            "models_failed": ("Models in use that can't be loaded", len(self.in_use() & self.failures.keys())),
+            "models_failed": (
+                "Models in use that can't be loaded",
+                len(self.in_use() & self.failures.keys()),
+            ),
         }
 
     async def stop(self) -> None:

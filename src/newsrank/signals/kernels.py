@@ -20,7 +20,9 @@ REPEAT_WINDOW = DAY  # within it, one reader's events on one article count only 
 MAX_REPEATS = (5, 1, 1)  # exposures, clicks, reads
 VISIT = 30 * MINUTE
 
-EXPOSURES, CLICKS, READS, LISTS = range(4)  # LISTS: exposures, each weighted by one over the length of its list
+EXPOSURES, CLICKS, READS, LISTS = range(
+    4
+)  # LISTS: exposures, each weighted by one over the length of its list
 CUTOFF, LANDMARK, LOG_END, QUEUE_START, QUEUE_END = range(5)
 START, SIZE, ROOM = range(3)
 KIND, COUNTED, COUNTED_AS_READ = 3, 4, 8  # bits of a log entry's flags
@@ -152,12 +154,16 @@ def _move(state: State, source: int, target: int, count: int) -> None:
 
 
 @njit(cache=True)
-def feed(state: State, times: Array, readers: Array, articles: Array, kinds: Array, at: int) -> tuple[int, int]:
+def feed(
+    state: State, times: Array, readers: Array, articles: Array, kinds: Array, at: int
+) -> tuple[int, int]:
     """Takes events from `at` on. Returns where it stopped and, if the logs are full, how much room it needs."""
     clock, logs, queue = state.clock, state.logs, state.queue
     while at < len(times):
         time, log, count = times[at], readers[at] + 1, 1
-        while at + count < len(times) and times[at + count] == time and readers[at + count] + 1 == log:
+        while (
+            at + count < len(times) and times[at + count] == time and readers[at + count] + 1 == log
+        ):
             count += 1
         size = logs[log, SIZE]
         if size + count > logs[log, ROOM]:
@@ -222,7 +228,11 @@ def births(state: State, time: int) -> Array:
 @njit(cache=True)
 def _own(state: State, log: int, time: int, candidates: Array, out: Array) -> None:
     tally, times = state.tally, state.log_time
-    first, end = (_find(state, log, time - MEMORY), _find(state, log, time)) if 0 < log < len(state.logs) else (0, 0)
+    first, end = (
+        (_find(state, log, time - MEMORY), _find(state, log, time))
+        if 0 < log < len(state.logs)
+        else (0, 0)
+    )
     first = max(first, end - MAX_LOG)
     read_times, reads, last_born, last_read = np.empty(end - first, np.int64), 0, time, time
     for at in range(first, end):
@@ -243,7 +253,9 @@ def _own(state: State, log: int, time: int, candidates: Array, out: Array) -> No
         visit, later = visit - 1, times[visit]
     for c, article in enumerate(candidates):
         out[c, 0], out[c, 1], out[c, 3] = tally[article, 0], tally[article, 1], tally[article, 3]
-        out[c, 2] = (time - times[first + tally[article, 2]] if tally[article, 0] else MEMORY) / HOUR
+        out[c, 2] = (
+            time - times[first + tally[article, 2]] if tally[article, 0] else MEMORY
+        ) / HOUR
         out[c, 4] = (time - times[end - 1] if end > first else MEMORY) / HOUR
         out[c, 5] = (time - times[visit] if visit >= first else MEMORY) / HOUR
         out[c, 6] = reads - np.searchsorted(read_times[:reads], born(state, article, time))
@@ -254,7 +266,13 @@ def _own(state: State, log: int, time: int, candidates: Array, out: Array) -> No
 
 @njit(cache=True, nogil=True)
 def observe(
-    state: State, delay: int, times: Array, readers: Array, offsets: Array, candidates: Array, out: Array
+    state: State,
+    delay: int,
+    times: Array,
+    readers: Array,
+    offsets: Array,
+    candidates: Array,
+    out: Array,
 ) -> None:
     """Per candidate: its four counters and its market's at each half-life, its age in hours, then `OWN`."""
     lives, counts, totals = len(state.half_lives), state.counts, state.totals
@@ -267,7 +285,9 @@ def observe(
                 for counter in range(4):
                     count = counts[article, counter, h] * decay
                     total = totals[state.market[article], counter, h] * decay
-                    out[c, counter * lives + h] = count if count > 1e-9 else 0  # less is what rounding left
+                    out[c, counter * lives + h] = (
+                        count if count > 1e-9 else 0
+                    )  # less is what rounding left
                     out[c, (4 + counter) * lives + h] = total if total > 1e-9 else 0
         for c in range(offsets[r], offsets[r + 1]):
             birth = born(state, candidates[c], times[r])

@@ -24,7 +24,11 @@ class Replay:
     def __init__(self, data: Dataset, signals: Signals, until: int = NEVER) -> None:
         self.data, self.signals, self.until = data, signals, until
         self._fed = ALWAYS
-        self._splits = [(split, split.time[split.by_time]) for split in data.splits.values() if split.exposed.any()]
+        self._splits = [
+            (split, split.time[split.by_time])
+            for split in data.splits.values()
+            if split.exposed.any()
+        ]
         describe(signals, data.articles, IdIndex(pl.Series(list(data.markets))))
 
     def batches(self, stop: int) -> Iterator[Events]:
@@ -36,7 +40,10 @@ class Replay:
                 *((times, IMPRESSIONS_PER_BATCH) for _, times in self._splits),
             ]
             self._fed = min(stop, *(_ahead(times, start, count) for times, count in sources))
-            rows = [(split, slice(*np.searchsorted(times, [start, self._fed]))) for split, times in self._splits]
+            rows = [
+                (split, slice(*np.searchsorted(times, [start, self._fed])))
+                for split, times in self._splits
+            ]
             shown = (split.exposures(split.by_time[part]) for split, part in rows)
             yield Events.merge(*shown, self.data.events.between(start, self._fed))
 

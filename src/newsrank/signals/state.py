@@ -8,7 +8,18 @@ import numpy as np
 from newsrank.data.dataset import ALWAYS, HOUR, NEVER, SECOND, Events
 from newsrank.data.ragged import Array, Ragged, for_kernel, grown, offsets_of
 from newsrank.signals import kernels
-from newsrank.signals.kernels import CUTOFF, LANDMARK, LOG_END, OWN, QUEUE_END, QUEUE_START, READS, SIZE, START, State
+from newsrank.signals.kernels import (
+    CUTOFF,
+    LANDMARK,
+    LOG_END,
+    OWN,
+    QUEUE_END,
+    QUEUE_START,
+    READS,
+    SIZE,
+    START,
+    State,
+)
 
 HALF_LIVES = (0.05, 0.2, 1.0, 6.0, 48.0)  # hours
 DELAY = 60.0  # seconds
@@ -65,7 +76,11 @@ class Signals:
     @property
     def kind(self) -> str:
         """Signals of one kind can stand in for each other."""
-        return f"{self.delay / SECOND:g} s, " + " ".join(f"{life / HOUR:g}" for life in self.state.half_lives) + " h"
+        return (
+            f"{self.delay / SECOND:g} s, "
+            + " ".join(f"{life / HOUR:g}" for life in self.state.half_lives)
+            + " h"
+        )
 
     @property
     def waiting(self) -> int:
@@ -82,13 +97,18 @@ class Signals:
         if size > len(self.state.market):
             fills = {"counts": 0, "market": 0, "published": NEVER, "first_seen": NEVER, "tally": 0}
             self.state = self.state._replace(
-                **{name: grown(getattr(self.state, name), size, fill) for name, fill in fills.items()}
+                **{
+                    name: grown(getattr(self.state, name), size, fill)
+                    for name, fill in fills.items()
+                }
             )
 
     def describe(self, articles: Array, markets: Array, published: Array) -> None:
         """Sets distinct articles' markets and publication times, before or after their events."""
         self._reserve(articles)
-        state = self.state = self.state._replace(totals=grown(self.state.totals, int(markets.max(initial=0)) + 1))
+        state = self.state = self.state._replace(
+            totals=grown(self.state.totals, int(markets.max(initial=0)) + 1)
+        )
         moved = state.market[articles] != markets
         np.subtract.at(state.totals, state.market[articles[moved]], state.counts[articles[moved]])
         np.add.at(state.totals, markets[moved], state.counts[articles[moved]])
@@ -102,7 +122,9 @@ class Signals:
             waiting = queue[clock[QUEUE_START] : clock[QUEUE_END]]
             queue = grown(waiting, 2 * len(waiting) + len(events) + 1024)
             clock[QUEUE_START], clock[QUEUE_END] = 0, len(waiting)
-        self.state = self.state._replace(queue=queue, logs=grown(self.state.logs, int(events.user.max(initial=0)) + 2))
+        self.state = self.state._replace(
+            queue=queue, logs=grown(self.state.logs, int(events.user.max(initial=0)) + 2)
+        )
         columns = [for_kernel(x) for x in (events.time, events.user, events.article, events.kind)]
         done = 0
         while done < len(events):
@@ -115,7 +137,9 @@ class Signals:
         state, parts = self.state, kernels.remembered(self.state)
         offsets = offsets_of(parts[:, 1])
         for name in _LOG_COLUMNS:
-            column = np.zeros(offsets[-1] + (spare and spare + offsets[-1] // 2), getattr(state, name).dtype)
+            column = np.zeros(
+                offsets[-1] + (spare and spare + offsets[-1] // 2), getattr(state, name).dtype
+            )
             kernels.copy_parts(getattr(state, name), parts, column)
             state = self.state = state._replace(**{name: column})
         state.logs[:] = np.stack([offsets[:-1], parts[:, 1], parts[:, 1]], 1)
@@ -128,8 +152,12 @@ class Signals:
     def observe(self, times: Array, readers: Array, candidates: Ragged) -> Array:
         """What was known of each candidate at its request's time; see `Observed`. Requests come in time order."""
         self._reserve(candidates.values)
-        out = np.empty((len(candidates.values), 8 * len(self.state.half_lives) + 1 + len(OWN)), np.float32)
-        arrays = (for_kernel(x, np.int64) for x in (times, readers, candidates.offsets, candidates.values))
+        out = np.empty(
+            (len(candidates.values), 8 * len(self.state.half_lives) + 1 + len(OWN)), np.float32
+        )
+        arrays = (
+            for_kernel(x, np.int64) for x in (times, readers, candidates.offsets, candidates.values)
+        )
         kernels.observe(self.state, self.delay, *arrays, out)
         return out
 
@@ -165,7 +193,9 @@ class Signals:
         queue = self.state.queue[clock[QUEUE_START] : clock[QUEUE_END]]
         clock[QUEUE_START], clock[QUEUE_END] = 0, len(queue)
         state = self.state._replace(clock=clock, queue=queue)
-        return {name: array.copy() for name, array in state._asdict().items()} | {"delay": np.array([self.delay])}
+        return {name: array.copy() for name, array in state._asdict().items()} | {
+            "delay": np.array([self.delay])
+        }
 
     @staticmethod
     def restore(arrays: dict[str, Array]) -> "Signals":

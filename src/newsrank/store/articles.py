@@ -59,10 +59,17 @@ def seed_articles(store: Database, data: Dataset) -> None:
         return
     published = pl.col("published").dt.epoch("us")
     table = (
-        data.articles.filter(~pl.col("missing")).drop("missing").with_columns(published, born=published, deleted=False)
+        data.articles.filter(~pl.col("missing"))
+        .drop("missing")
+        .with_columns(published, born=published, deleted=False)
     )
-    for part in table.with_columns(pl.col(pl.String).str.replace_all("\0", "")).iter_slices(SEEDED_PER_WRITE):
+    for part in table.with_columns(pl.col(pl.String).str.replace_all("\0", "")).iter_slices(
+        SEEDED_PER_WRITE
+    ):
         with store.write(len(part)) as (db, first):
-            db.execute(store.insert(schema.articles), part.with_columns(seq=first + pl.int_range(pl.len())).to_dicts())
+            db.execute(
+                store.insert(schema.articles),
+                part.with_columns(seq=first + pl.int_range(pl.len())).to_dicts(),
+            )
     with store.write(0) as (db, _):
         db.execute(store.insert(schema.seeds), {"fingerprint": data.fingerprint})

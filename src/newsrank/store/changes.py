@@ -24,7 +24,9 @@ class Changes:
 @cache
 def _between(table: Table) -> Any:
     return (
-        select(table).where(table.c.seq > bindparam("after"), table.c.seq <= bindparam("until")).order_by(table.c.seq)
+        select(table)
+        .where(table.c.seq > bindparam("after"), table.c.seq <= bindparam("until"))
+        .order_by(table.c.seq)
     )
 
 
@@ -42,5 +44,10 @@ def changes_after(store: Database, seq: int, limit: int, events_after: int = 0) 
             )
         )
         return Changes(
-            until, until < head.seq, articles, erasures, events, read_control(db) if head.control > seq else None
+            until,
+            until < head.seq,
+            articles,
+            erasures,
+            events,
+            read_control(db) if head.control > seq else None,
         )

@@ -18,7 +18,9 @@ class Control:
 
     rules: list[Any] = field(default_factory=list)  # neither undone nor, when read, expired
     models: dict[str, Any] = field(default_factory=dict)  # by version
-    deployments: dict[str, list[str]] = field(default_factory=dict)  # each market's versions; the last is served
+    deployments: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # each market's versions; the last is served
     flights: list[Any] = field(default_factory=list)  # running
 
 
@@ -26,12 +28,19 @@ def read_control(db: Connection) -> Control:
     rules, deployments, flights = schema.rules.c, schema.deployments.c, schema.flights.c
     in_force = rules.undone.is_(None) & (rules.expires.is_(None) | (rules.expires > now()))
     versions: dict[str, list[str]] = {}
-    for row in db.execute(select(schema.deployments).where(deployments.undone.is_(None)).order_by(deployments.id)):
+    for row in db.execute(
+        select(schema.deployments).where(deployments.undone.is_(None)).order_by(deployments.id)
+    ):
         versions.setdefault(row.market, []).append(row.version)
-    running = list(db.execute(select(schema.flights).where(flights.stopped.is_(None)).order_by(flights.id)))
+    running = list(
+        db.execute(select(schema.flights).where(flights.stopped.is_(None)).order_by(flights.id))
+    )
     return Control(
         rules=list(db.execute(select(schema.rules).where(in_force).order_by(rules.id))),
-        models={row.version: row for row in db.execute(select(schema.models).order_by(schema.models.c.added))},
+        models={
+            row.version: row
+            for row in db.execute(select(schema.models).order_by(schema.models.c.added))
+        },
         deployments=versions,
         flights=running,
     )
@@ -39,7 +48,9 @@ def read_control(db: Connection) -> Control:
 
 def add_rule(store: Database, rule: dict[str, Any], expires: int | None) -> int:
     with store.write(control=True) as (db, seq):
-        db.execute(schema.rules.insert(), {"id": seq, "rule": rule, "created": now(), "expires": expires})
+        db.execute(
+            schema.rules.insert(), {"id": seq, "rule": rule, "created": now(), "expires": expires}
+        )
     return seq
 
 
@@ -47,7 +58,9 @@ def undo_rule(store: Database, id: int, author: str) -> None:
     table = schema.rules
     with store.write(control=True) as (db, _):
         if not db.execute(
-            table.update().where(table.c.id == id, table.c.undone.is_(None)).values(undone=now(), undone_by=author)
+            table.update()
+            .where(table.c.id == id, table.c.undone.is_(None))
+            .values(undone=now(), undone_by=author)
         ).rowcount:
             raise NotFound(f"There is no rule {id} to undo.")
 
@@ -59,7 +72,8 @@ def rule_log(store: Database, limit: int) -> list[Any]:
 def add_model(store: Database, name: str, path: str, version: str) -> None:
     with store.write(control=True) as (db, _):
         db.execute(
-            store.insert(schema.models, replace=True), {"version": version, "name": name, "path": path, "added": now()}
+            store.insert(schema.models, replace=True),
+            {"version": version, "name": name, "path": path, "added": now()},
         )
 
 
@@ -85,14 +99,18 @@ def roll_back(store: Database, market: str, expected: str) -> None:
     table = schema.deployments
     with store.write(control=True) as (db, _):
         last = db.execute(
-            select(table).where(table.c.market == market, table.c.undone.is_(None)).order_by(table.c.id.desc())
+            select(table)
+            .where(table.c.market == market, table.c.undone.is_(None))
+            .order_by(table.c.id.desc())
         ).first()
         if last is None or last.version != expected:
             raise Conflict("The market's model has just changed. Look at it, and try again.")
         db.execute(table.update().where(table.c.id == last.id).values(undone=now()))
 
 
-def start_flight(store: Database, name: str, markets: list[str], arms: list[dict[str, Any]]) -> None:
+def start_flight(
+    store: Database, name: str, markets: list[str], arms: list[dict[str, Any]]
+) -> None:
     """The same plan again changes nothing. Another plan ends the flight of this name, and starts afresh."""
     table = schema.flights
     with store.write(control=True) as (db, seq):
@@ -102,10 +120,19 @@ def start_flight(store: Database, name: str, markets: list[str], arms: list[dict
             if other.name == name:
                 db.execute(table.update().where(table.c.id == other.id).values(stopped=now()))
             elif not markets or not other.markets or set(markets) & set(other.markets):
-                raise Conflict(f"The flight {other.name!r} is running in the same market. Stop it first.")
+                raise Conflict(
+                    f"The flight {other.name!r} is running in the same market. Stop it first."
+                )
         db.execute(
             table.insert(),
-            {"id": seq, "name": name, "salt": secrets.token_hex(8), "markets": markets, "arms": arms, "started": now()},
+            {
+                "id": seq,
+                "name": name,
+                "salt": secrets.token_hex(8),
+                "markets": markets,
+                "arms": arms,
+                "started": now(),
+            },
         )
 
 
@@ -113,7 +140,11 @@ def stop_flight(store: Database, flight: Any, promoted: dict[str, str]) -> None:
     """`promoted` holds the model version that takes over each market."""
     table = schema.flights
     with store.write(max(len(promoted), 1), control=True) as (db, first):
-        db.execute(table.update().where(table.c.id == flight.id, table.c.stopped.is_(None)).values(stopped=now()))
+        db.execute(
+            table.update()
+            .where(table.c.id == flight.id, table.c.stopped.is_(None))
+            .values(stopped=now())
+        )
         for seq, (market, version) in enumerate(promoted.items(), first):
             _deploy(db, seq, market, version)
 

@@ -30,9 +30,15 @@ class Database:
 
     def __init__(self, url: str, create: bool = True) -> None:
         try:
-            address = make_url(url.replace("postgres://", "postgresql://", 1) if "://" in url else f"sqlite:///{url}")
+            address = make_url(
+                url.replace("postgres://", "postgresql://", 1)
+                if "://" in url
+                else f"sqlite:///{url}"
+            )
         except (exc.ArgumentError, ValueError):
-            raise UserError("The store is not a URL. Give sqlite:///FILE or postgresql://USER@HOST/DATABASE.") from None
+            raise UserError(
+                "The store is not a URL. Give sqlite:///FILE or postgresql://USER@HOST/DATABASE."
+            ) from None
         self.is_local = address.get_backend_name() == "sqlite"
         if self.is_local and address.database not in (None, "", ":memory:"):
             if not (create or Path(str(address.database)).is_file()):
@@ -45,14 +51,20 @@ class Database:
             )
         arguments = {} if self.is_local else _POSTGRES
         self.engine = create_engine(
-            address, hide_parameters=True, pool_pre_ping=not self.is_local, connect_args=arguments, pool_timeout=5
+            address,
+            hide_parameters=True,
+            pool_pre_ping=not self.is_local,
+            connect_args=arguments,
+            pool_timeout=5,
         )
         event.listen(self.engine, "connect", self._set_up)
         self._watcher: Connection | None = None
         try:
             self._migrate()
         except exc.DBAPIError as error:
-            raise UserError(f"The store {address} can't be opened: {str(error.orig).splitlines()[0]}") from None
+            raise UserError(
+                f"The store {address} can't be opened: {str(error.orig).splitlines()[0]}"
+            ) from None
         except CommandError as error:
             raise UserError(
                 f"The store {address} is from a newer release, or is another program's ({error})."
@@ -61,16 +73,22 @@ class Database:
             self.salt: str = db.scalars(select(schema.head.c.salt)).one()
 
     def _set_up(self, connection: Any, _: Any) -> None:
-        for statement in [f"PRAGMA {pragma}" for pragma in _PRAGMAS] if self.is_local else [_POSTGRES_SESSION]:
+        for statement in (
+            [f"PRAGMA {pragma}" for pragma in _PRAGMAS] if self.is_local else [_POSTGRES_SESSION]
+        ):
             connection.execute(statement)
         connection.commit()
 
     def _migrate(self) -> None:
         config = Config()
-        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+        config.set_main_option(
+            "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
+        )
         with self.engine.begin() as db:
             db.exec_driver_sql(
-                "BEGIN IMMEDIATE" if self.is_local else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
+                "BEGIN IMMEDIATE"
+                if self.is_local
+                else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
             )
             config.attributes["connection"] = db
             command.upgrade(config, "head")
@@ -78,13 +96,16 @@ class Database:
     def key(self, reader: str) -> int:
         """Stands for a reader wherever the id itself must not be kept."""
         return int.from_bytes(
-            hashlib.blake2b(reader.encode(), digest_size=8, key=self.salt.encode()).digest(), signed=True
+            hashlib.blake2b(reader.encode(), digest_size=8, key=self.salt.encode()).digest(),
+            signed=True,
         )
 
     def head(self) -> int:
         """The last committed seq. It is asked before every answer, so it keeps a connection; one thread may call it."""
         try:
-            self._watcher = self._watcher or self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+            self._watcher = self._watcher or self.engine.connect().execution_options(
+                isolation_level="AUTOCOMMIT"
+            )
             return self._watcher.exec_driver_sql("SELECT seq FROM head").scalar_one()
         except exc.SQLAlchemyError:
             if self._watcher is not None:
@@ -100,7 +121,9 @@ class Database:
         It holds the lock on `head` until it commits, so seqs become visible in order, and a follower misses none.
         """
         head = schema.head.c
-        change = update(schema.head).values(seq=head.seq + count, control=head.seq + count if control else head.control)
+        change = update(schema.head).values(
+            seq=head.seq + count, control=head.seq + count if control else head.control
+        )
         with self.engine.begin() as db:
             yield db, db.execute(change.returning(head.seq)).scalar_one() - count + 1
 
@@ -109,7 +132,11 @@ class Database:
         statement = (sqlite if self.is_local else postgresql).insert(table)
         if not replace:
             return statement.on_conflict_do_nothing()
-        values = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
+        values = {
+            column.name: statement.excluded[column.name]
+            for column in table.c
+            if not column.primary_key
+        }
         return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=values)
 
     def rows(self, query: Any) -> list[Any]:

@@ -13,18 +13,32 @@ SNAPSHOT_PART = 64 << 20  # bytes; both databases limit one value to about a gig
 EXPIRED_PER_WRITE = 5000
 
 
-def _not_erased(store: Database, db: Connection, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def _not_erased(
+    store: Database, db: Connection, rows: Sequence[dict[str, Any]]
+) -> list[dict[str, Any]]:
     """What was under way during an erasure, or is sent again after it, must not bring the reader back."""
-    keys, table = {row["reader"]: store.key(row["reader"]) for row in rows if row["reader"]}, schema.erasures
-    erased = {row.key: row.time for row in among(db, select(table), table.c.key, list(keys.values()))}
-    return [row for row in rows if (time := erased.get(keys.get(row["reader"]))) is None or row["time"] > time]
+    keys, table = (
+        {row["reader"]: store.key(row["reader"]) for row in rows if row["reader"]},
+        schema.erasures,
+    )
+    erased = {
+        row.key: row.time for row in among(db, select(table), table.c.key, list(keys.values()))
+    }
+    return [
+        row
+        for row in rows
+        if (time := erased.get(keys.get(row["reader"]))) is None or row["time"] > time
+    ]
 
 
 def add_events(store: Database, events: Sequence[dict[str, Any]]) -> int:
     """Returns how many were new."""
     table, received = schema.events, now()
     with store.write(len(events)) as (db, first):
-        taken = {row.id for row in among(db, select(table.c.id), table.c.id, [event["id"] for event in events])}
+        taken = {
+            row.id
+            for row in among(db, select(table.c.id), table.c.id, [event["id"] for event in events])
+        }
         rows = []
         for seq, event in enumerate(_not_erased(store, db, events), first):
             if event["id"] not in taken:
@@ -39,7 +53,9 @@ def add_answers(store: Database, answers: Sequence[dict[str, Any]]) -> None:
     with store.write(0) as (db, _):
         if rows := _not_erased(store, db, answers):
             db.execute(store.insert(schema.answers), rows)
-        if assigned := [{key: row[key] for key in schema.assignments.c.keys()} for row in rows if row["flight"]]:  # noqa: SIM118
+        if assigned := [
+            {key: row[key] for key in schema.assignments.c.keys()} for row in rows if row["flight"]
+        ]:  # noqa: SIM118
             db.execute(store.insert(schema.assignments), assigned)
 
 
@@ -48,10 +64,15 @@ def erase(store: Database, reader: str) -> None:
         for table in schema.events, schema.answers, schema.assignments:
             db.execute(table.delete().where(table.c.reader == reader))
         db.execute(schema.snapshots.delete())
-        db.execute(store.insert(schema.erasures, replace=True), {"key": store.key(reader), "seq": seq, "time": now()})
+        db.execute(
+            store.insert(schema.erasures, replace=True),
+            {"key": store.key(reader), "seq": seq, "time": now()},
+        )
     if store.is_local:
         with store.engine.connect() as db:
-            db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")  # the log still holds the old pages
+            db.exec_driver_sql(
+                "PRAGMA wal_checkpoint(TRUNCATE)"
+            )  # the log still holds the old pages
 
 
 def expire(store: Database, before: int) -> None:
@@ -80,12 +101,19 @@ def save_snapshot(store: Database, kind: str, seq: int, content: bytes) -> bool:
         for part, start in enumerate(range(0, len(content), SNAPSHOT_PART)):
             db.execute(
                 schema.snapshots.insert(),
-                {"kind": kind, "part": part, "seq": seq, "content": content[start : start + SNAPSHOT_PART]},
+                {
+                    "kind": kind,
+                    "part": part,
+                    "seq": seq,
+                    "content": content[start : start + SNAPSHOT_PART],
+                },
             )
     return True
 
 
 def load_snapshot(store: Database, kind: str) -> tuple[int, bytes] | None:
     table = schema.snapshots
-    parts = store.rows(select(table.c.seq, table.c.content).where(table.c.kind == kind).order_by(table.c.part))
+    parts = store.rows(
+        select(table.c.seq, table.c.content).where(table.c.kind == kind).order_by(table.c.part)
+    )
     return (parts[0].seq, b"".join(part.content for part in parts)) if parts else None

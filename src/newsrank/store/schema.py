@@ -19,7 +19,9 @@ from sqlalchemy import (
 metadata = MetaData()
 
 
-def _table(name: str, key: tuple[str, ...], indexed: tuple[str, ...] = (), /, **columns: Any) -> Table:
+def _table(
+    name: str, key: tuple[str, ...], indexed: tuple[str, ...] = (), /, **columns: Any
+) -> Table:
     made = (
         Column(x, kind, primary_key=x in key, index=x in indexed or None, autoincrement=False)
         for x, kind in columns.items()
@@ -41,7 +43,9 @@ events = _table(
 )  # fmt: skip
 # `key` is a salted hash of the reader's id.
 erasures = _table("erasures", ("key",), ("seq",), key=BigInteger, seq=BigInteger, time=BigInteger)
-snapshots = _table("snapshots", ("kind", "part"), kind=Text, part=Integer, seq=BigInteger, content=LargeBinary)
+snapshots = _table(
+    "snapshots", ("kind", "part"), kind=Text, part=Integer, seq=BigInteger, content=LargeBinary
+)
 seeds = _table("seeds", ("fingerprint",), fingerprint=Text)
 answers = _table(
     "answers", ("request_id",), ("time", "reader"),

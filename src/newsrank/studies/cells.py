@@ -38,7 +38,10 @@ def cells(table: dict[str, Any]) -> list[dict[str, str]]:
         text["Published AUC"] = f"{row['published']:.4f}" if row["published"] else ""
         rows.append(text | {"Seeds": str(row["seeds"] or ""), "Protocol": row.get("protocol", "")})
     names = dict.fromkeys(
-        name for row in sorted(rows, key=len, reverse=True) for name in row if any(x.get(name) for x in rows)
+        name
+        for row in sorted(rows, key=len, reverse=True)
+        for name in row
+        if any(x.get(name) for x in rows)
     )
     return [{name: row.get(name, "") for name in names} for row in rows]
 
@@ -54,5 +57,7 @@ def notes(table: dict[str, Any]) -> list[str]:
         for cause, labels in causes.items()
     ]
     if len({row["protocol"] for row in table["rows"] if row["seeds"]}) > 1:
-        lines.append("Live rows use events from the evaluated period. Only static rows compare with the papers.")
+        lines.append(
+            "Live rows use events from the evaluated period. Only static rows compare with the papers."
+        )
     return lines

@@ -42,15 +42,21 @@ def _short(error: Exception) -> str:
     return (str(error) if isinstance(error, UserError) else repr(error)).partition("\n")[0][:300]
 
 
-def _estimate(bench: Bench, waiting: dict[Path, tuple[Row, int]], problems: dict[Path, str]) -> dict[Path, float]:
+def _estimate(
+    bench: Bench, waiting: dict[Path, tuple[Row, int]], problems: dict[Path, str]
+) -> dict[Path, float]:
     """Also finds the language models that can't be had, before any time is spent."""
     data, encoded, estimates, lacking = bench.data, set[str](), {}, dict[str | None, str]()
-    articles = len(np.union1d(*(articles_in(data, split, 20) for split in (data.splits["train"], bench.test))))
+    articles = len(
+        np.union1d(*(articles_in(data, split, 20) for split in (data.splits["train"], bench.test)))
+    )
     for path, (row, _) in waiting.items():
         plm = cost.plm_of(entry(row.model).settings.parse(row.settings), data)
         try:
             if plm not in lacking:
-                estimates[path] = cost.seconds(row.model, row.settings, data, bench.test, articles, encoded)
+                estimates[path] = cost.seconds(
+                    row.model, row.settings, data, bench.test, articles, encoded
+                )
         except UserError as error:
             lacking[plm] = _short(error)
         if plm in lacking:
@@ -59,7 +65,10 @@ def _estimate(bench: Bench, waiting: dict[Path, tuple[Row, int]], problems: dict
 
 
 def _run_all(
-    bench: Bench, waiting: dict[Path, tuple[Row, int]], estimates: dict[Path, float], problems: dict[Path, str]
+    bench: Bench,
+    waiting: dict[Path, tuple[Row, int]],
+    estimates: dict[Path, float],
+    problems: dict[Path, str],
 ) -> None:
     shared_states.set(BlobCache(bench.folder / "states.sqlite"))
     start, expected = time.monotonic(), 1e-9
@@ -72,9 +81,21 @@ def _run_all(
             outcome = problems[path] = _short(error)
         expected += estimate
         left = timedelta(
-            seconds=round(max(sum(estimates.values()) - expected, 0) * (time.monotonic() - start) / max(expected, 10))
+            seconds=round(
+                max(sum(estimates.values()) - expected, 0)
+                * (time.monotonic() - start)
+                / max(expected, 10)
+            )
         )
-        log.info("Run %d of %d, %s, seed %d: %s; about %s left", number, len(estimates), row.label, seed, outcome, left)
+        log.info(
+            "Run %d of %d, %s, seed %d: %s; about %s left",
+            number,
+            len(estimates),
+            row.label,
+            seed,
+            outcome,
+            left,
+        )
 
 
 def compare(
@@ -101,10 +122,15 @@ def compare(
     plan = recipes.open_recipe(recipe) if recipe else recipes.from_flags(models, vary or {})
     scale = plan.quick if quick else plan
     for key in given.keys() | plan.settings.keys():
-        recipes.check_known(key, [model for table in plan.tables for model in table.models], plan.settings | given)
+        recipes.check_known(
+            key, [model for table in plan.tables for model in table.models], plan.settings | given
+        )
     if "seed" in given.keys() | (vary or {}).keys():
         raise UserError("A study sets the seed itself. Give --seeds N.")
-    tables = [recipes.rows_of(table, plan.settings | scale.settings, given, quick) for table in plan.tables]
+    tables = [
+        recipes.rows_of(table, plan.settings | scale.settings, given, quick)
+        for table in plan.tables
+    ]
     data = as_dataset(data)
     name = data.split_name(split, labelled=True)
     training_split(data, refit=False)
@@ -128,7 +154,10 @@ def compare(
         for row in rows
         for n in seeds_of(table, row)
     }
-    waiting, problems = {run: what for run, what in runs.items() if not run.exists()}, dict[Path, str]()
+    waiting, problems = (
+        {run: what for run, what in runs.items() if not run.exists()},
+        dict[Path, str](),
+    )
     estimates = _estimate(bench, waiting, problems)
     counts = {
         "runs": len(runs),
@@ -136,14 +165,26 @@ def compare(
         "estimated_seconds": round(sum(estimates.values())),
     }
     log.info(
-        "%d of %d runs to do, in roughly %s", len(estimates), len(runs), timedelta(seconds=counts["estimated_seconds"])
+        "%d of %d runs to do, in roughly %s",
+        len(estimates),
+        len(runs),
+        timedelta(seconds=counts["estimated_seconds"]),
     )
     if estimate_only:
         return counts
     copy_context().run(_run_all, bench, waiting, estimates, problems)
 
-    results: dict[str, Any] = {"title": plan.title, "scale": "quick" if quick else "full", "split": name, **counts}
-    results |= {"data": data.fingerprint, "known_split": known_split(bench.data, name), "sampled": bench.test.sampled}
+    results: dict[str, Any] = {
+        "title": plan.title,
+        "scale": "quick" if quick else "full",
+        "split": name,
+        **counts,
+    }
+    results |= {
+        "data": data.fingerprint,
+        "known_split": known_split(bench.data, name),
+        "sampled": bench.test.sampled,
+    }
     results |= {
         "impressions": {"train": len(bench.data.splits["train"]), name: len(bench.test)},
         "versions": versions(),
@@ -156,14 +197,23 @@ def compare(
     for table, rows in zip(plan.tables, tables, strict=True):
         paths = {row.label: {n: bench.path(row, n) for n in seeds_of(table, row)} for row in rows}
         why = {
-            label: _lacks(table, data) or next((problems[x] for x in own.values() if x in problems), "")
+            label: _lacks(table, data)
+            or next((problems[x] for x in own.values() if x in problems), "")
             for label, own in paths.items()
         }
-        finished = {row.label: (row, [n for n, run in paths[row.label].items() if run not in problems]) for row in rows}
-        results["tables"].append(tabulate(bench, table, finished, {label: text for label, text in why.items() if text}))
+        finished = {
+            row.label: (row, [n for n, run in paths[row.label].items() if run not in problems])
+            for row in rows
+        }
+        results["tables"].append(
+            tabulate(bench, table, finished, {label: text for label, text in why.items() if text})
+        )
     write_results(results, path, force)
     if problems:
-        log.warning("%d runs were not made. The same command with --force tries only those again.", len(problems))
+        log.warning(
+            "%d runs were not made. The same command with --force tries only those again.",
+            len(problems),
+        )
         (bench.folder / "states.sqlite").unlink(missing_ok=True)
     else:
         shutil.rmtree(bench.folder, ignore_errors=True)

@@ -14,7 +14,10 @@ from newsrank.ops.hardware import pick_device
 from newsrank.text.hub import default_model, model_file
 
 TOKENS = 18  # in a title
-FIM, OTHERS = (1.5e9, 6e7), (2e8, 1e6)  # the cost in operations of a sample and of a pair, with 50 clicks
+FIM, OTHERS = (
+    (1.5e9, 6e7),
+    (2e8, 1e6),
+)  # the cost in operations of a sample and of a pair, with 50 clicks
 FIXED_SECONDS, LIVE_SECONDS_PER_CLICK = 2, 0.003
 
 
@@ -27,28 +30,49 @@ def _operations_a_second(device: str) -> float:
 
 
 def plm_of(settings: Any, data: Dataset) -> str | None:
-    plm = getattr(settings.of_content() if hasattr(settings, "of_content") else settings, "plm", None)
+    plm = getattr(
+        settings.of_content() if hasattr(settings, "of_content") else settings, "plm", None
+    )
     return default_model(data.markets.values()) if plm == "auto" else plm
 
 
 def seconds(
-    model: str, given: dict[str, Any], data: Dataset, test: Impressions, articles: int, encoded: set[str]
+    model: str,
+    given: dict[str, Any],
+    data: Dataset,
+    test: Impressions,
+    articles: int,
+    encoded: set[str],
 ) -> float:
     """`encoded` names the language models whose frozen layers an earlier run has paid for, and gains this run's."""
     settings, operations, extra = entry(model).settings.parse(given), 0.0, 0.0
     clicks = samples = int(data.splits["train"].clicked.values.sum())
     if isinstance(settings, NeuralSettings):
-        samples = min(settings.epochs * clicks, (settings.max_steps or clicks * settings.epochs) * settings.batch_size)
+        samples = min(
+            settings.epochs * clicks,
+            (settings.max_steps or clicks * settings.epochs) * settings.batch_size,
+        )
         per_sample, per_pair = FIM if model.startswith("fim") else OTHERS
-        operations += (samples * per_sample + len(test.candidates.values) * per_pair) * (settings.history + 10) / 60
+        operations += (
+            (samples * per_sample + len(test.candidates.values) * per_pair)
+            * (settings.history + 10)
+            / 60
+        )
     elif model == "live":
         extra = min(clicks, 100_000) * LIVE_SECONDS_PER_CLICK
     if plm := plm_of(settings, data):
         config = json.loads(model_file(plm, "config.json").read_bytes())
         layer = 24 * TOKENS * config.get("hidden_size", config.get("dim", 768)) ** 2
         operations += (
-            (plm not in encoded) * articles * layer * config.get("num_hidden_layers", config.get("n_layers", 12))
+            (plm not in encoded)
+            * articles
+            * layer
+            * config.get("num_hidden_layers", config.get("n_layers", 12))
         )
         operations += getattr(settings, "tune_layers", 0) * layer * (articles + 3 * 10 * samples)
         encoded.add(plm)
-    return FIXED_SECONDS * bool(operations) + extra + operations / _operations_a_second(settings.device)
+    return (
+        FIXED_SECONDS * bool(operations)
+        + extra
+        + operations / _operations_a_second(settings.device)
+    )

@@ -62,7 +62,11 @@ def _curves(rows: Rows, axes: Axes) -> None:
     for at, row in enumerate(rows):
         if curve := row["runs"][0]["training"][0].get("curve"):
             axes.plot(
-                [x["epoch"] for x in curve], [x["auc"] for x in curve], label=row["label"], markersize=4, **_look(at)
+                [x["epoch"] for x in curve],
+                [x["auc"] for x in curve],
+                label=row["label"],
+                markersize=4,
+                **_look(at),
             )
     axes.set(xlabel="Epochs", ylabel="AUC on the end of train")
     _legend(axes)
@@ -97,7 +101,9 @@ def _groups(key: str, rows: Rows, axes: Axes) -> None:
 def _map(found: dict[str, Any], axes: Axes) -> None:
     points, kinds = np.array(found["points"]), np.array(found["categories"])
     for at, kind in enumerate(np.unique(kinds)):
-        axes.scatter(points[kinds == kind, 0], points[kinds == kind, 1], s=9, label=kind, color=_COLOURS[at])
+        axes.scatter(
+            points[kinds == kind, 0], points[kinds == kind, 1], s=9, label=kind, color=_COLOURS[at]
+        )
     axes.set_axis_off()
     _legend(axes)
 
@@ -105,9 +111,14 @@ def _map(found: dict[str, Any], axes: Axes) -> None:
 def _svg(draw: Callable[[Axes], None], rows: int) -> str:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text
-        figure, text = Figure((5.8, max(3.1, 0.2 * rows + 0.8)), layout="constrained"), io.StringIO()
+        figure, text = (
+            Figure((5.8, max(3.1, 0.2 * rows + 0.8)), layout="constrained"),
+            io.StringIO(),
+        )
         draw(figure.subplots())
-        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+        figure.savefig(
+            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
@@ -126,5 +137,6 @@ def figures(table: dict[str, Any]) -> dict[str, str]:
             drawings[key.capitalize()] = partial(_groups, key, rows)
     made = {caption: _svg(draw, len(rows)) for caption, draw in drawings.items()}
     return made | {
-        f"t-SNE map of {label}'s article vectors": _svg(partial(_map, x), 14) for label, x in table["maps"].items()
+        f"t-SNE map of {label}'s article vectors": _svg(partial(_map, x), 14)
+        for label, x in table["maps"].items()
     }

@@ -39,13 +39,22 @@ def scaled(data: Dataset, split: str, scale: Scale) -> Dataset:
         if limit is None:
             return impressions
         return impressions.take(
-            np.sort(np.concatenate([order[impressions.market[order] == x][-limit:] for x in range(len(data.markets))]))
+            np.sort(
+                np.concatenate(
+                    [
+                        order[impressions.market[order] == x][-limit:]
+                        for x in range(len(data.markets))
+                    ]
+                )
+            )
         )
 
     train, test = data.splits["train"], data.splits[split]
     test = some(test, np.random.default_rng(0).permutation(len(test)), scale.test_impressions)
     return replace(
-        data, splits=data.splits | {"train": some(train, train.by_time, scale.train_impressions), split: test}
+        data,
+        splits=data.splits
+        | {"train": some(train, train.by_time, scale.train_impressions), split: test},
     )
 
 
@@ -61,9 +70,13 @@ class Bench:
 
     def path(self, row: Row, seed: int) -> Path:
         """Rows that come to the same settings share their runs."""
-        settings = entry(row.model).settings.parse(row.settings | {"seed": seed}).model_dump(mode="json")
+        settings = (
+            entry(row.model).settings.parse(row.settings | {"seed": seed}).model_dump(mode="json")
+        )
         run = [row.model, settings, row.per_market, self.data.fingerprint, self.split, versions()]
-        return self.folder / hashlib.sha256(json.dumps(run, sort_keys=True).encode()).hexdigest()[:20]
+        return (
+            self.folder / hashlib.sha256(json.dumps(run, sort_keys=True).encode()).hexdigest()[:20]
+        )
 
     @cached_property
     def mapped(self) -> Array:
@@ -86,9 +99,14 @@ class Bench:
             checkpoint = path.with_suffix(f".{number}.checkpoint")
             trained = fit(data, row.model, row.settings | {"seed": seed}, checkpoint)
             scorer = Scorer(trained.model, data.articles)
-            table[rows], variety, seconds = measure(scorer, data, test.take(rows), trained.model.protocol)
+            table[rows], variety, seconds = measure(
+                scorer, data, test.take(rows), trained.model.protocol
+            )
             scoring, reports = scoring + seconds, [*reports, trained.report]
-        model, vectors = trained.model, scorer.vectors(self.mapped) if seed == 0 and not row.per_market else None
+        model, vectors = (
+            trained.model,
+            scorer.vectors(self.mapped) if seed == 0 and not row.per_market else None,
+        )
         result: dict[str, Any] = {
             "model": row.model,
             "seed": seed,
@@ -102,14 +120,19 @@ class Bench:
             "split": self.split,
         }
         result |= summarise(self.data, test, table) | ({} if row.per_market else variety.figures())
-        result |= {"seconds": time.perf_counter() - start, "pairs_per_second": len(test.candidates.values) / scoring}
+        result |= {
+            "seconds": time.perf_counter() - start,
+            "pairs_per_second": len(test.candidates.values) / scoring,
+        }
         result |= {"training": reports, "versions": versions()}
         with whole(path) as scratch:
             arrays: dict[str, Array] = {
                 "metrics": table.astype(np.float32),
                 "result": np.frombuffer(json.dumps(result).encode(), np.uint8),
             }
-            save_file(arrays | ({} if vectors is None else {"vectors": vectors[self.mapped]}), scratch)
+            save_file(
+                arrays | ({} if vectors is None else {"vectors": vectors[self.mapped]}), scratch
+            )
         for checkpoint in self.folder.glob(f"{path.name}.*.checkpoint"):
             checkpoint.unlink()
 

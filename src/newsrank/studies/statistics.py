@@ -9,7 +9,9 @@ from newsrank.data.dataset import ANONYMOUS
 from newsrank.data.ragged import Array
 
 RESAMPLES = 2000
-MAX_CLUSTERS = 5000  # more readers are pooled into this many groups, which leaves the variance as it is
+MAX_CLUSTERS = (
+    5000  # more readers are pooled into this many groups, which leaves the variance as it is
+)
 
 
 def t_test(a: Sequence[float], b: Sequence[float]) -> float | None:
@@ -32,20 +34,34 @@ def paired_bootstrap(a: Array, b: Array, readers: Array, seed: int = 0) -> dict[
     scored = ~np.isnan(a[0] + b[0])
     a, b, readers = a[:, scored], b[:, scored], readers[scored]
     rng, differences = np.random.default_rng(seed), a.mean(0) - b.mean(0)
-    clusters = np.unique(np.where(readers == ANONYMOUS, -1 - np.arange(len(readers)), readers), return_inverse=True)[1]
+    clusters = np.unique(
+        np.where(readers == ANONYMOUS, -1 - np.arange(len(readers)), readers), return_inverse=True
+    )[1]
     clusters = rng.permutation(clusters.max() + 1)[clusters] % MAX_CLUSTERS
     sums, sizes = np.bincount(clusters, differences), np.bincount(clusters)
     draws = rng.integers(len(sums), size=(RESAMPLES, len(sums)), dtype=np.int32)
     errors = sums[draws].sum(1) / sizes[draws].sum(1) - differences.mean()
     for side in a, b:
-        if len(side) > 1:  # what the readers' resampling holds already of the seeds' noise is not counted twice
+        if (
+            len(side) > 1
+        ):  # what the readers' resampling holds already of the seeds' noise is not counted twice
             apart = side - side.mean(0)
-            within = np.mean([np.square(np.bincount(clusters, x - x.mean())).sum() for x in apart]) / len(readers) ** 2
+            within = (
+                np.mean([np.square(np.bincount(clusters, x - x.mean())).sum() for x in apart])
+                / len(readers) ** 2
+            )
             between = max(np.square(apart.mean(1)).mean() - within, 0) / (len(side) - 1)
-            errors += np.sqrt(between) * rng.standard_t(len(side) - 1 if len(side) > 2 else 2, RESAMPLES)
+            errors += np.sqrt(between) * rng.standard_t(
+                len(side) - 1 if len(side) > 2 else 2, RESAMPLES
+            )
     mean, (low, high) = float(differences.mean()), np.quantile(errors, [0.025, 0.975])
     chance = (1 + np.count_nonzero(np.abs(errors) >= abs(mean))) / (1 + RESAMPLES)
-    return {"difference": mean, "low": mean - float(high), "high": mean - float(low), "p": float(chance)}
+    return {
+        "difference": mean,
+        "low": mean - float(high),
+        "high": mean - float(low),
+        "p": float(chance),
+    }
 
 
 def holm(chances: Sequence[float | None]) -> list[float | None]:

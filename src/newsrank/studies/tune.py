@@ -54,7 +54,10 @@ def _auc(data: Dataset, model: str, settings: dict[str, Any]) -> float:
     trained, lists = fit(data, model, settings).model, with_negatives(data, held_out)
     return (
         means(
-            per_impression(lists.clicked, score_split(Scorer(trained, data.articles), data, lists, trained.protocol))
+            per_impression(
+                lists.clicked,
+                score_split(Scorer(trained, data.articles), data, lists, trained.protocol),
+            )
         )["auc"]
         or 0.5
     )
@@ -71,16 +74,27 @@ def tune(
     force: bool = False,
 ) -> dict[str, Any]:
     """The first trial has the defaults. `output` gets the best settings, as a file for `train --config`."""
-    kind, fixed, path = entry(model).settings, settings or {}, check_output(output, force) if output else None
+    kind, fixed, path = (
+        entry(model).settings,
+        settings or {},
+        check_output(output, force) if output else None,
+    )
     start = kind.parse(fixed)
-    space = space or {name: span for name, span in SPACE.items() if name in kind.model_fields and name not in fixed}
+    space = space or {
+        name: span
+        for name, span in SPACE.items()
+        if name in kind.model_fields and name not in fixed
+    }
     if start.refit or not all(kind.knows(name, fixed) for name in space):
-        raise UserError(f"Tuning takes no refit, and only {model}'s own settings. See: newsrank models {model}")
+        raise UserError(
+            f"Tuning takes no refit, and only {model}'s own settings. See: newsrank models {model}"
+        )
     data = as_dataset(data)
     training_split(data, refit=False)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(
-        direction="maximize", sampler=optuna.samplers.TPESampler(seed=start.seed, n_startup_trials=5)
+        direction="maximize",
+        sampler=optuna.samplers.TPESampler(seed=start.seed, n_startup_trials=5),
     )
     tried: list[dict[str, Any]] = [{"settings": {}, "auc": _auc(data, model, fixed)}]
     for number in range(2, trials + 1):
@@ -109,6 +123,8 @@ def tune(
         ]
         with whole(path) as scratch:
             scratch.write_text(
-                f"# {FILE_MARK.decode()}, for: newsrank train --model {model} --config FILE\n" + "".join(lines), "utf-8"
+                f"# {FILE_MARK.decode()}, for: newsrank train --model {model} --config FILE\n"
+                + "".join(lines),
+                "utf-8",
             )
     return result

@@ -26,14 +26,20 @@ class Checkpoint:
         if getattr(encoder, "pooler", None) is not None:
             encoder.pooler = None  # unused, and absent from many checkpoints
         buckets = getattr(config, "rel_pos_bins", 0)
-        bias = unilm.PositionBias(config.num_attention_heads, buckets, config.max_rel_pos) if buckets > 0 else None
+        bias = (
+            unilm.PositionBias(config.num_attention_heads, buckets, config.max_rel_pos)
+            if buckets > 0
+            else None
+        )
         return Checkpoint(encoder, bias)
 
     @staticmethod
     def empty(config: dict[str, Any]) -> "Checkpoint":
         """The shape of a saved encoder, ready for its weights."""
         with no_init_weights():
-            return Checkpoint.around(AutoModel.from_config(AutoConfig.for_model(**config), dtype=torch.float32))
+            return Checkpoint.around(
+                AutoModel.from_config(AutoConfig.for_model(**config), dtype=torch.float32)
+            )
 
     @property
     def config(self) -> dict[str, Any]:
@@ -51,17 +57,24 @@ def load_checkpoint(model: str, layers: int | None) -> tuple[Checkpoint, dict[st
     try:
         saved = json.loads(path.read_bytes())
         if unilm.is_unilm(saved):
-            config, weights = BertConfig(**(saved | {"model_type": "bert"})), unilm.bert_weights(model)
+            config, weights = (
+                BertConfig(**(saved | {"model_type": "bert"})),
+                unilm.bert_weights(model),
+            )
             bias = weights.pop(unilm.BIAS, None)
             encoder, report = BertModel.from_pretrained(
                 None, config=_cut(config, layers), state_dict=weights, **options
             )
-            lower_case = saved.get("do_lower_case", "The\n" not in model_file(model, "vocab.txt").read_text("utf-8"))
+            lower_case = saved.get(
+                "do_lower_case", "The\n" not in model_file(model, "vocab.txt").read_text("utf-8")
+            )
             tokenizer = BertTokenizer.from_pretrained(model, do_lower_case=lower_case)
         else:
             config, bias = AutoConfig.from_pretrained(model, trust_remote_code=False), None
             if config.is_encoder_decoder:
-                raise UserError(f"{model} is an encoder-decoder. Choose an encoder, such as BERT or RoBERTa.")
+                raise UserError(
+                    f"{model} is an encoder-decoder. Choose an encoder, such as BERT or RoBERTa."
+                )
             encoder, report = AutoModel.from_pretrained(
                 model, config=_cut(config, layers), trust_remote_code=False, **options
             )
@@ -93,7 +106,9 @@ def load_checkpoint(model: str, layers: int | None) -> tuple[Checkpoint, dict[st
 def _cut(config: Any, layers: int | None) -> Any:
     if layers is not None:
         if layers > config.num_hidden_layers:
-            raise UserError(f"layers is {layers}, but the language model has {config.num_hidden_layers}. Lower it.")
+            raise UserError(
+                f"layers is {layers}, but the language model has {config.num_hidden_layers}. Lower it."
+            )
         config.num_hidden_layers = layers
         if getattr(config, "layer_types", None):
             config.layer_types = config.layer_types[:layers]

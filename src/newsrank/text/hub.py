@@ -10,13 +10,17 @@ MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v
 
 
 def default_model(languages: Iterable[str]) -> str:
-    english = all(language.lower().replace("_", "-").split("-")[0] == "en" for language in languages)
+    english = all(
+        language.lower().replace("_", "-").split("-")[0] == "en" for language in languages
+    )
     return ENGLISH_MODEL if english else MULTILINGUAL_MODEL
 
 
 def unavailable(model: str, error: Exception) -> UserError:
     cause = str(error).strip().partition("\n")[0]
-    return UserError(f"{model} can't be loaded ({cause}). Check the id and the network, or give a local folder.")
+    return UserError(
+        f"{model} can't be loaded ({cause}). Check the id and the network, or give a local folder."
+    )
 
 
 def model_file(model: str, name: str) -> Path:

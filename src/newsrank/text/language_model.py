@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from newsrank.text.checkpoints import Checkpoint
 
 TOKENS_PER_BUCKET = {"cpu": 2048, "cuda": 32768}
-shared_states: ContextVar[BlobCache | None] = ContextVar("shared_states", default=None)  # set by runs that repeat
+shared_states: ContextVar[BlobCache | None] = ContextVar(
+    "shared_states", default=None
+)  # set by runs that repeat
 
 
 class _Reached(Exception):
@@ -30,9 +32,15 @@ class _Reached(Exception):
 
 
 class LanguageModel(nn.Module):
-    def __init__(self, checkpoint: "Checkpoint", tokens: Tokens, tune_layers: int, dropout: float) -> None:
+    def __init__(
+        self, checkpoint: "Checkpoint", tokens: Tokens, tune_layers: int, dropout: float
+    ) -> None:
         super().__init__()
-        self.encoder, self.position_bias, self.tokens = checkpoint.encoder, checkpoint.position_bias, tokens
+        self.encoder, self.position_bias, self.tokens = (
+            checkpoint.encoder,
+            checkpoint.position_bias,
+            tokens,
+        )
         self.config = checkpoint.config
         self.width: int = self.encoder.config.hidden_size
         self.tuned = tune_layers > 0
@@ -42,7 +50,11 @@ class LanguageModel(nn.Module):
             elif type(module) is nn.Dropout:
                 module.__class__, module.p = Dropout, dropout
         depth = self.encoder.config.num_hidden_layers
-        lists = (name for name, x in self.encoder.named_modules() if isinstance(x, nn.ModuleList) and len(x) == depth)
+        lists = (
+            name
+            for name, x in self.encoder.named_modules()
+            if isinstance(x, nn.ModuleList) and len(x) == depth
+        )
         self._stack = next(lists, "")  # ALBERT, for one, shares its layers and has no such list
         self.first_tuned = max(depth - tune_layers, 0) if self._stack else 0
         self.encoder.requires_grad_(False)
@@ -98,7 +110,9 @@ class LanguageModel(nn.Module):
             finally:
                 self.encoder.set_submodule(self._stack, layers)
 
-    def _bucketed(self, run: Callable[..., Tensor], tokens: Ragged, states: Packed | None = None) -> Packed:
+    def _bucketed(
+        self, run: Callable[..., Tensor], tokens: Ragged, states: Packed | None = None
+    ) -> Packed:
         """Runs texts of like length together, so that there is next to no padding."""
         order = np.argsort(tokens.lengths, kind="stable")
         parts = []
@@ -134,22 +148,38 @@ class LanguageModel(nn.Module):
     def mean_states(self, tokens: Ragged) -> Tensor:
         """One vector per text from a wholly frozen model. These are small, and are kept between runs."""
         cache = BlobCache(cache_folder() / "vectors.sqlite")
-        return torch.stack(self._cached(cache, b"mean", tokens, lambda missing: list(self._frozen(missing).mean())))
+        return torch.stack(
+            self._cached(cache, b"mean", tokens, lambda missing: list(self._frozen(missing).mean()))
+        )
 
-    def _cached(self, cache: BlobCache, kind: bytes, tokens: Ragged, compute: Callable[..., Any]) -> list[Tensor]:
+    def _cached(
+        self, cache: BlobCache, kind: bytes, tokens: Ragged, compute: Callable[..., Any]
+    ) -> list[Tensor]:
         prefix = self._fingerprint + kind + bytes([torch.is_autocast_enabled(self.device.type)])
-        keys = [hashlib.sha256(prefix + tokens[row].tobytes()).digest()[:20] for row in range(len(tokens))]
-        found = {key: value for key, value in zip(keys, cache.get(keys), strict=True) if value is not None}
+        keys = [
+            hashlib.sha256(prefix + tokens[row].tobytes()).digest()[:20]
+            for row in range(len(tokens))
+        ]
+        found = {
+            key: value
+            for key, value in zip(keys, cache.get(keys), strict=True)
+            if value is not None
+        }
         if missing := {key: row for row, key in enumerate(keys) if key not in found}:
             results = compute(tokens.take(np.array(list(missing.values()))))
-            new = {key: result.cpu().numpy().tobytes() for key, result in zip(missing, results, strict=True)}
+            new = {
+                key: result.cpu().numpy().tobytes()
+                for key, result in zip(missing, results, strict=True)
+            }
             cache.put(new.items())
             found |= new
         return [torch.tensor(np.frombuffer(found[key], np.float32)) for key in keys]
 
     @cached_property
     def _fingerprint(self) -> bytes:
-        digest = hashlib.sha256(json.dumps([self.config, self.first_tuned], sort_keys=True).encode())
+        digest = hashlib.sha256(
+            json.dumps([self.config, self.first_tuned], sort_keys=True).encode()
+        )
         for weight in self.parameters():
             if not weight.requires_grad:
                 digest.update(weight.cpu().contiguous().numpy().data)

@@ -10,7 +10,9 @@ from tokenizers import Encoding, Tokenizer, models, normalizers, pre_tokenizers
 
 from newsrank.data.ragged import Ragged
 
-MAX_CHARACTERS_PER_TOKEN = 50  # text is cut before it is tokenized, so a whole article in a title costs little
+MAX_CHARACTERS_PER_TOKEN = (
+    50  # text is cut before it is tokenized, so a whole article in a title costs little
+)
 TEXTS_PER_BATCH = 10_000
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\u0e00-\u0e7f"  # kana, Han, Hangul, Thai
 _WORDS = re.compile(f"([{_UNSPACED}]+)|([^\\W{_UNSPACED}]+)")
@@ -25,10 +27,15 @@ class Tokens:
         self.tokenizer.no_truncation()
         self.tokenizer.encode_special_tokens = True  # "[SEP]" in a title is text
 
-    def encodings(self, texts: Sequence[str], limit: int, special: bool = False) -> Iterator[Encoding]:
+    def encodings(
+        self, texts: Sequence[str], limit: int, special: bool = False
+    ) -> Iterator[Encoding]:
         """At most `limit` tokens each, besides the special ones."""
         for start in range(0, len(texts), TEXTS_PER_BATCH):
-            batch = [text[: limit * MAX_CHARACTERS_PER_TOKEN] for text in texts[start : start + TEXTS_PER_BATCH]]
+            batch = [
+                text[: limit * MAX_CHARACTERS_PER_TOKEN]
+                for text in texts[start : start + TEXTS_PER_BATCH]
+            ]
             for encoding in self.tokenizer.encode_batch(batch, add_special_tokens=False):
                 encoding.truncate(limit)
                 yield self.tokenizer.post_process(encoding) if special else encoding

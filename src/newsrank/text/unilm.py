@@ -25,10 +25,18 @@ def is_unilm(config: dict[str, Any]) -> bool:
 def bert_weights(model: str) -> dict[str, Tensor]:
     """The checkpoint's weights under BERT's names."""
     files = [file for pattern in ("*.safetensors", "*.bin") for file in Path(model).glob(pattern)]
-    if len(files) > 1 and not (files := [file for file in files if file.stem in ("model", "pytorch_model")]):
-        raise UserError(f"{model} holds several checkpoints. Keep one, with its config.json and vocab.txt.")
+    if len(files) > 1 and not (
+        files := [file for file in files if file.stem in ("model", "pytorch_model")]
+    ):
+        raise UserError(
+            f"{model} holds several checkpoints. Keep one, with its config.json and vocab.txt."
+        )
     file = files[0] if files else model_file(model, "pytorch_model.bin")
-    saved = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
+    saved = (
+        load_file(file)
+        if file.suffix == ".safetensors"
+        else torch.load(file, "cpu", weights_only=True)
+    )
     weights = {}
     for name, tensor in saved.items():
         name = name.removeprefix("bert.")
@@ -57,7 +65,11 @@ class PositionBias(nn.Module):
         exact = per_side // 2  # nearer keys have a bucket each; further ones share, on a log scale
         places = torch.arange(mask.shape[1], device=mask.device)
         ahead = places[None] - places[:, None]
-        steps = (ahead.abs().clamp(min=exact) / exact).log() / math.log(self.max_distance / exact) * (per_side - exact)
+        steps = (
+            (ahead.abs().clamp(min=exact) / exact).log()
+            / math.log(self.max_distance / exact)
+            * (per_side - exact)
+        )
         far = (exact + steps.long()).clamp(max=per_side - 1)
         buckets = torch.where(ahead.abs() < exact, ahead.abs(), far) + per_side * (ahead > 0)
         return self.weight[:, buckets] - 10_000.0 * ~mask[:, None, None]

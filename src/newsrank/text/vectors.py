@@ -45,16 +45,25 @@ def load_vectors(words: str, languages: Sequence[str], limit: int) -> WordVector
     elif words == "muse":
         files = {language: _muse(language) for language in languages}
     elif "=" in words and not Path(words).exists():
-        files = {name.strip(): Path(file) for name, _, file in (part.partition("=") for part in words.split(","))}
+        files = {
+            name.strip(): Path(file)
+            for name, _, file in (part.partition("=") for part in words.split(","))
+        }
         if lacking := set(languages) - set(files):
-            raise UserError(f"words has no file for the language {min(lacking)!r}. Add {min(lacking)}=FILE to it.")
+            raise UserError(
+                f"words has no file for the language {min(lacking)!r}. Add {min(lacking)}=FILE to it."
+            )
     else:
         files = {"": Path(words).expanduser()}
     tables = {language: _read(path, limit) for language, path in files.items()}
     if len({vectors.shape[1] for _, vectors in tables.values()}) > 1:
-        raise UserError(f"The vectors in {words} differ in width. Use files that were aligned with each other.")
+        raise UserError(
+            f"The vectors in {words} differ in width. Use files that were aligned with each other."
+        )
     vectors = torch.cat([vectors for _, vectors in tables.values()])
-    tokenizers = {language: word_tokenizer(vocabulary) for language, (vocabulary, _) in tables.items()}
+    tokenizers = {
+        language: word_tokenizer(vocabulary) for language, (vocabulary, _) in tables.items()
+    }
     return WordVectors(tokenizers, _rescaled(vectors))
 
 
@@ -75,10 +84,14 @@ def _subwords(model: str) -> WordVectors:
 
 def _muse(language: str) -> Path:
     if not language:
-        raise UserError("MUSE needs to know the dataset's language. Import it with --language CODE.")
+        raise UserError(
+            "MUSE needs to know the dataset's language. Import it with --language CODE."
+        )
     path = cache_folder() / "downloads" / f"wiki.multi.{language}.vec"
     if not path.exists():
-        log.warning("Fetching MUSE's vectors for %r. They are for non-commercial use only.", language)
+        log.warning(
+            "Fetching MUSE's vectors for %r. They are for non-commercial use only.", language
+        )
         fetch(MUSE.format(language), path, "Download it yourself, and set words=LANGUAGE=FILE.")
     return path
 
@@ -89,7 +102,9 @@ def _lines(path: Path) -> Iterator[bytes]:
         if path.suffix == ".zip":
             archive = stack.enter_context(zipfile.ZipFile(path))
             if len(archive.namelist()) != 1:
-                raise UserError(f"{path} holds {len(archive.namelist())} files. Unpack it, and name one of them.")
+                raise UserError(
+                    f"{path} holds {len(archive.namelist())} files. Unpack it, and name one of them."
+                )
             file = archive.open(archive.namelist()[0])
         else:
             file = gzip.open(path) if path.suffix == ".gz" else path.open("rb")  # noqa: SIM115
@@ -99,12 +114,16 @@ def _lines(path: Path) -> Iterator[bytes]:
 def _read(path: Path, limit: int) -> tuple[list[str], Tensor]:
     """The first `limit` distinct words in lower case, and their vectors after a row of zeros for unknown words."""
     if not path.is_file():
-        raise UserError(f"There is no vector file {path}. Set words to subwords, glove, muse or a file's path.")
+        raise UserError(
+            f"There is no vector file {path}. Set words to subwords, glove, muse or a file's path."
+        )
     vectors: dict[str, np.ndarray] = {}
     width = 0
     for number, line in enumerate(_lines(path), 1):
         cells = line.removeprefix(b"\xef\xbb\xbf").split()
-        if not cells or (not width and len(cells) == 2 and b"".join(cells).isdigit()):  # fastText's header
+        if not cells or (
+            not width and len(cells) == 2 and b"".join(cells).isdigit()
+        ):  # fastText's header
             continue
         width = width or len(cells) - 1
         try:
@@ -113,11 +132,17 @@ def _read(path: Path, limit: int) -> tuple[list[str], Tensor]:
             if len(cells) < width + (not line[:1].isspace()) or not np.isfinite(vector).all():
                 raise ValueError("too few")
         except ValueError as error:
-            raise UserError(f"{path}, line {number}: expected a word in UTF-8 and {width} numbers. Mend it.") from error
+            raise UserError(
+                f"{path}, line {number}: expected a word in UTF-8 and {width} numbers. Mend it."
+            ) from error
         if word:
             vectors.setdefault(word, vector)
         if len(vectors) == limit:
             break
     if not vectors:
-        raise UserError(f"{path} holds no vectors. Give a text file with a word and its numbers on each line.")
-    return list(vectors), torch.from_numpy(np.stack([np.zeros(width, np.float32), *vectors.values()]))
+        raise UserError(
+            f"{path} holds no vectors. Give a text file with a word and its numbers on each line."
+        )
+    return list(vectors), torch.from_numpy(
+        np.stack([np.zeros(width, np.float32), *vectors.values()])
+    )

@@ -33,7 +33,11 @@ class Lists:
     def take(self, rows: Array, columns: Array | slice = slice(None)) -> "Lists":
         rows = np.flatnonzero(rows)
         at = self.labels.indices(rows)
-        table = self.table[at, columns] if isinstance(columns, slice) else self.table[np.ix_(at, columns)]
+        table = (
+            self.table[at, columns]
+            if isinstance(columns, slice)
+            else self.table[np.ix_(at, columns)]
+        )
         return Lists(table, self.labels.take(rows), self.late[rows])
 
     def softmax(self, scores: Array) -> tuple[float, Array, Array]:
@@ -62,11 +66,15 @@ def _content_weight(lists: Lists) -> float:
     """Never zero, so that a ranker with no trees orders as the content model does."""
     scores = lists.table[:, 0]
     scale = float(scores.std()) or 1.0
-    best = minimize_scalar(lambda w: lists.softmax(scores * (w / scale))[0], bounds=(0.01, 5), options={"xatol": 0.01})
+    best = minimize_scalar(
+        lambda w: lists.softmax(scores * (w / scale))[0], bounds=(0.01, 5), options={"xatol": 0.01}
+    )
     return float(best.x) / scale
 
 
-def _grow(settings: LiveSettings, trees: int, lists: Lists, columns: Array, weight: float, *parts: Array) -> Trees:
+def _grow(
+    settings: LiveSettings, trees: int, lists: Lists, columns: Array, weight: float, *parts: Array
+) -> Trees:
     """From the content score on. `parts` mark the lists to learn from and, perhaps, those to stop early on."""
     import lightgbm  # slow to import
 
@@ -74,13 +82,19 @@ def _grow(settings: LiveSettings, trees: int, lists: Lists, columns: Array, weig
     if parts[0].sum() < SMALL:
         chosen |= FOR_SMALL | {"learning_rate": settings.shrinkage / 2}
     content, binned = [lists.take(rows, slice(1)) for rows in parts], list[Any]()
-    for rows, own in zip(parts, content, strict=True):  # each copy of the inputs is let go once it is binned
+    for rows, own in zip(
+        parts, content, strict=True
+    ):  # each copy of the inputs is let go once it is binned
         options: dict[str, Any] = {
             "init_score": own.table[:, 0] * weight,
             "params": chosen,
             "reference": binned[0] if binned else None,
         }
-        binned.append(lightgbm.Dataset(lists.take(rows, columns).table, own.labels.values, **options).construct())
+        binned.append(
+            lightgbm.Dataset(
+                lists.take(rows, columns).table, own.labels.values, **options
+            ).construct()
+        )
     booster = lightgbm.train(
         chosen | {"objective": lambda scores, _: content[0].softmax(scores)[1:]},
         binned[0],
@@ -101,11 +115,21 @@ def fit_ranker(
     ranker = Ranker({0: weight}, Trees("", columns))
     if not (early.any() and late.sum() > 1 and len(columns) and settings.trees):
         return ranker, {"lists": int(usable.sum()), "trees": 0}
-    boosted = Ranker({0: weight}, _grow(settings, settings.trees, lists, columns, weight, early, late))
+    boosted = Ranker(
+        {0: weight}, _grow(settings, settings.trees, lists, columns, weight, early, late)
+    )
     held_out = lists.take(late)
-    before, after = (per_impression(held_out.labels, x(held_out.table))[:, 0] for x in (ranker, boosted))
+    before, after = (
+        per_impression(held_out.labels, x(held_out.table))[:, 0] for x in (ranker, boosted)
+    )
     if (after - before).mean() <= margin * (after - before).std() / len(after) ** 0.5:
         return ranker, {"lists": int(usable.sum()), "trees": 0, "auc": float(before.mean())}
     if settings.refit or usable.sum() < SMALL:
-        boosted = Ranker({0: weight}, _grow(settings, len(boosted.trees), lists, columns, weight, usable))
-    return boosted, {"lists": int(usable.sum()), "trees": len(boosted.trees), "auc": float(after.mean())}
+        boosted = Ranker(
+            {0: weight}, _grow(settings, len(boosted.trees), lists, columns, weight, usable)
+        )
+    return boosted, {
+        "lists": int(usable.sum()),
+        "trees": len(boosted.trees),
+        "auc": float(after.mean()),
+    }

@@ -31,11 +31,19 @@ class Checkpoint:
             with safe_open(self.path, "pt") as file:
                 saved = json.loads(file.metadata()["newsrank"])
         except (SafetensorError, KeyError, TypeError) as error:
-            raise UserError(f"{self.path} is not a checkpoint ({error}). Move it away, {cure}.") from error
+            raise UserError(
+                f"{self.path} is not a checkpoint ({error}). Move it away, {cure}."
+            ) from error
         for key, value in json.loads(json.dumps(self.run)).items():
             if (was := saved["run"].get(key)) != value:
-                change = "the data has changed" if key == "data" else f"{key} was {was}, and is now {value}"
-                raise UserError(f"{self.path} is from an unfinished run, but {change}. Change that back, {cure}.")
+                change = (
+                    "the data has changed"
+                    if key == "data"
+                    else f"{key} was {was}, and is now {value}"
+                )
+                raise UserError(
+                    f"{self.path} is from an unfinished run, but {change}. Change that back, {cure}."
+                )
         return saved["progress"]
 
     def tensors(self, group: str) -> dict[str, Tensor]:
@@ -44,9 +52,15 @@ class Checkpoint:
             return {key.removeprefix(f"{group}:"): file.get_tensor(key).clone() for key in keys}
 
     def write(self, progress: dict[str, Any], groups: dict[str, dict[str, Tensor]]) -> None:
-        tensors = {f"{group}:{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
+        tensors = {
+            f"{group}:{name}": tensor
+            for group, named in groups.items()
+            for name, tensor in named.items()
+        }
         with whole(self.path) as scratch:
-            write_tensors(tensors, scratch, {"newsrank": json.dumps({"run": self.run, "progress": progress})})
+            write_tensors(
+                tensors, scratch, {"newsrank": json.dumps({"run": self.run, "progress": progress})}
+            )
 
 
 @contextmanager
@@ -60,7 +74,9 @@ def deferred_signals(active: bool) -> Iterator[list[int]]:
         caught.append(number)
 
     numbers = (
-        (signal.SIGINT, signal.SIGTERM) if active and threading.current_thread() is threading.main_thread() else ()
+        (signal.SIGINT, signal.SIGTERM)
+        if active and threading.current_thread() is threading.main_thread()
+        else ()
     )
     previous = {number: signal.signal(number, note) for number in numbers}
     try:

@@ -44,7 +44,9 @@ def uses_bf16(model: Model) -> bool:
     """On a CPU only a language model's large products repay the conversions."""
     if model.settings.precision != "auto":
         return model.settings.precision == "bf16"
-    gains = model.device.type == "cuda" or any(isinstance(x, LanguageModel) and x.tuned for x in model.modules())
+    gains = model.device.type == "cuda" or any(
+        isinstance(x, LanguageModel) and x.tuned for x in model.modules()
+    )
     return gains and has_fast_bf16(model.device)
 
 
@@ -61,7 +63,12 @@ class _HeldOut(Scorer):
 
 class Loop:
     def __init__(
-        self, model: Model, data: Dataset, samples: Samples, held_out: Impressions, checkpoint: Checkpoint | None
+        self,
+        model: Model,
+        data: Dataset,
+        samples: Samples,
+        held_out: Impressions,
+        checkpoint: Checkpoint | None,
     ) -> None:
         self.model = model
         self.settings = model.settings
@@ -76,23 +83,38 @@ class Loop:
         self.progress = Progress()
         self.best: dict[str, torch.Tensor] = {}
         self._pending: list[torch.Tensor] = []
-        if checkpoint and (saved := team.collect(checkpoint.progress() if team.rank() == 0 else None)[0]):
+        if checkpoint and (
+            saved := team.collect(checkpoint.progress() if team.rank() == 0 else None)[0]
+        ):
             self._resume(checkpoint, saved)
-        self._saved_at = time.monotonic() if team.size() == 1 else -np.inf  # a team is likelier to lose a member
+        self._saved_at = (
+            time.monotonic() if team.size() == 1 else -np.inf
+        )  # a team is likelier to lose a member
 
     def run(self, articles: Array, newest: Samples | None) -> dict[str, Any]:
         """Trains with early stopping, and then for one pass over `newest`. `articles` are those of the samples."""
         settings, state = self.settings, self.progress
         per_epoch = self.samples.steps_per_epoch(settings.batch_size)
-        steps = min(settings.epochs * per_epoch, np.inf if settings.max_steps is None else settings.max_steps)
+        steps = min(
+            settings.epochs * per_epoch,
+            np.inf if settings.max_steps is None else settings.max_steps,
+        )
         between = max(-(-per_epoch // settings.checks_per_epoch), MIN_STEPS_BETWEEN_CHECKS)
         checking = settings.patience > 0 and len(self.held_out) > 0
-        if steps - state.step >= per_epoch and team.size() == 1:  # a short run works out only the features it meets
+        if (
+            steps - state.step >= per_epoch and team.size() == 1
+        ):  # a short run works out only the features it meets
             start = time.perf_counter()
             self.features.require(articles)
             state.seconds += time.perf_counter() - start
-        total = min(int(steps) * settings.batch_size, settings.epochs * len(self.samples)) - state.samples
-        with deferred_signals(self.checkpoint is not None) as caught, progress("Training", total, "samples") as advance:
+        total = (
+            min(int(steps) * settings.batch_size, settings.epochs * len(self.samples))
+            - state.samples
+        )
+        with (
+            deferred_signals(self.checkpoint is not None) as caught,
+            progress("Training", total, "samples") as advance,
+        ):
             while state.refit_from is None and state.step < steps and not self._has_stalled():
                 advance(self._step(self.samples, state.step))
                 if checking and (state.step % between == 0 or state.step == steps):
@@ -101,7 +123,9 @@ class Loop:
             if state.refit_from is None:
                 self._load(self.best)
                 state.refit_from = state.step
-            while newest and state.step - state.refit_from < newest.steps_per_epoch(settings.batch_size):
+            while newest and state.step - state.refit_from < newest.steps_per_epoch(
+                settings.batch_size
+            ):
                 self._step(newest, state.step - state.refit_from)
                 self._keep_safe(caught)
         self._fetch_losses()
@@ -120,9 +144,17 @@ class Loop:
     def _step(self, samples: Samples, number: int) -> int:
         start, state, model = time.perf_counter(), self.progress, self.model.train()
         batch = samples.batch(number, self.settings.batch_size)
-        own = batch.take(np.arange(team.rank(), len(batch), team.size())) if team.size() > 1 else batch
+        own = (
+            batch.take(np.arange(team.rank(), len(batch), team.size()))
+            if team.size() > 1
+            else batch
+        )
         torch.manual_seed(
-            int(np.random.SeedSequence([self.settings.seed, state.step, team.rank()]).generate_state(1)[0])
+            int(
+                np.random.SeedSequence(
+                    [self.settings.seed, state.step, team.rank()]
+                ).generate_state(1)[0]
+            )
         )
         loss, fresh, encoded = torch.zeros((), device=model.device), np.empty(0, np.int64), {}
         if len(own):
@@ -148,7 +180,9 @@ class Loop:
             self.progress.losses += team.add_up(torch.stack(self._pending)).tolist()
             self._pending.clear()
         if not np.isfinite(self.progress.losses[-STEPS_BETWEEN_SYNCS:]).all():
-            raise UserError(f"Training diverged by step {self.progress.step}. Lower the setting learning_rate.")
+            raise UserError(
+                f"Training diverged by step {self.progress.step}. Lower the setting learning_rate."
+            )
 
     def _check(self, per_epoch: int) -> None:
         self._fetch_losses()
@@ -158,11 +192,19 @@ class Loop:
         auc = means(per_impression(split.clicked, scores))["auc"] or 0.5
         if all(auc > point["auc"] for point in state.curve):
             state.best_step = state.step
-            self.best = {name: weight.detach().to("cpu", copy=True) for name, weight in self.optimizer.weights.items()}
+            self.best = {
+                name: weight.detach().to("cpu", copy=True)
+                for name, weight in self.optimizer.weights.items()
+            }
         point = {"step": state.step, "epoch": state.step / per_epoch, "seconds": state.seconds}
         state.curve.append(point | {"loss": float(np.mean(state.losses)), "auc": auc})
         state.losses.clear()
-        log.info("Epoch %.2f: loss %.4f, AUC %.4f on the end of train", point["epoch"], state.curve[-1]["loss"], auc)
+        log.info(
+            "Epoch %.2f: loss %.4f, AUC %.4f on the end of train",
+            point["epoch"],
+            state.curve[-1]["loss"],
+            auc,
+        )
 
     def _has_stalled(self) -> bool:
         since_best = sum(point["step"] > self.progress.best_step for point in self.progress.curve)
@@ -188,10 +230,14 @@ class Loop:
                     "adam": self.optimizer.state,
                     "best": self.best,
                 }
-                self.checkpoint.write(asdict(self.progress), groups | {"reuse": self.reuse.tensors()})
+                self.checkpoint.write(
+                    asdict(self.progress), groups | {"reuse": self.reuse.tensors()}
+                )
             self._saved_at = time.monotonic()
         if signals:
-            raise Interrupted(f"Stopped at step {self.progress.step}. Run the same command to go on.", signals[0])
+            raise Interrupted(
+                f"Stopped at step {self.progress.step}. Run the same command to go on.", signals[0]
+            )
 
     def _resume(self, checkpoint: Checkpoint, saved: dict[str, Any]) -> None:
         def group(name: str) -> dict[str, torch.Tensor]:

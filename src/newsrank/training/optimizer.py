@@ -10,9 +10,18 @@ from newsrank.text.language_model import LanguageModel
 
 class Adam:
     def __init__(self, model: Model) -> None:
-        self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        self.sparse = {id(x.weight) for x in model.modules() if isinstance(x, nn.Embedding) and x.sparse}
-        pretrained = {id(weight) for x in model.modules() if isinstance(x, LanguageModel) for weight in x.parameters()}
+        self.weights = {
+            name: weight for name, weight in model.named_parameters() if weight.requires_grad
+        }
+        self.sparse = {
+            id(x.weight) for x in model.modules() if isinstance(x, nn.Embedding) and x.sparse
+        }
+        pretrained = {
+            id(weight)
+            for x in model.modules()
+            if isinstance(x, LanguageModel)
+            for weight in x.parameters()
+        }
         settings = model.settings
         self.rates = {
             name: settings.plm_learning_rate if id(weight) in pretrained else settings.learning_rate
@@ -20,7 +29,10 @@ class Adam:
         }
         self.state: dict[str, Tensor] = {}
         for name, weight in self.weights.items():
-            self.state |= {f"{name}.mean": torch.zeros_like(weight), f"{name}.square": torch.zeros_like(weight)}
+            self.state |= {
+                f"{name}.mean": torch.zeros_like(weight),
+                f"{name}.square": torch.zeros_like(weight),
+            }
             self.state[f"{name}.step"] = weight.new_zeros(())
 
     @torch.no_grad()
@@ -30,9 +42,13 @@ class Adam:
             if (grad := weight.grad) is None:
                 continue
             weight.grad = None
-            mean, square, step = (self.state[f"{name}.{part}"] for part in ("mean", "square", "step"))
+            mean, square, step = (
+                self.state[f"{name}.{part}"] for part in ("mean", "square", "step")
+            )
             if not grad.is_sparse:
-                groups.setdefault(self.rates[name], []).append([weight, grad.contiguous(), mean, square, step])
+                groups.setdefault(self.rates[name], []).append(
+                    [weight, grad.contiguous(), mean, square, step]
+                )
                 continue
             rows, values = distinct_rows(grad)
             used = [table.index_select(0, rows) for table in (weight, mean, square)]

@@ -22,7 +22,9 @@ class Reuse:
         )  # the step that encoded each article, and its row there
         self.tables: dict[int, Table] = {}
 
-    def plan(self, requests: Requests, candidates: Array, step: int) -> tuple[Array, Table | None, Requests]:
+    def plan(
+        self, requests: Requests, candidates: Array, step: int
+    ) -> tuple[Array, Table | None, Requests]:
         """The articles to encode, the encodings to reuse, and the requests in rows of those two, joined.
 
         `candidates` are those of all processes, so that the plan doesn't depend on how many there are.
@@ -33,17 +35,32 @@ class Reuse:
         made[np.isin(articles, candidates)] = -1
         order = np.argsort(made, kind="stable")
         place, articles, made = np.argsort(order), articles[order], made[order]
-        read, shown = (lists.with_values(place[lists.values]) for lists in (requests.histories, requests.candidates))
-        old = [take(self.tables[at], self.source[articles[made == at], 1]) for at in np.unique(made[made >= 0])]
-        return articles[made < 0], concat(old) if old else None, replace(requests, histories=read, candidates=shown)
+        read, shown = (
+            lists.with_values(place[lists.values])
+            for lists in (requests.histories, requests.candidates)
+        )
+        old = [
+            take(self.tables[at], self.source[articles[made == at], 1])
+            for at in np.unique(made[made >= 0])
+        ]
+        return (
+            articles[made < 0],
+            concat(old) if old else None,
+            replace(requests, histories=read, candidates=shown),
+        )
 
     def keep(self, articles: Array, encoded: Table, step: int) -> None:
         if self.steps:
             if team.size() > 1:
                 parts = [
-                    part for part in team.collect((articles, to_device(encoded, "cpu", detach=True))) if len(part[0])
+                    part
+                    for part in team.collect((articles, to_device(encoded, "cpu", detach=True)))
+                    if len(part[0])
                 ]
-                articles, encoded = np.concatenate([rows for rows, _ in parts]), concat([table for _, table in parts])
+                articles, encoded = (
+                    np.concatenate([rows for rows, _ in parts]),
+                    concat([table for _, table in parts]),
+                )
             self.tables = {at: table for at, table in self.tables.items() if at > step - self.steps}
             self.tables[step] = to_device(encoded, self.device, detach=True)
             self.source[articles, 0], self.source[articles, 1] = step, np.arange(len(articles))

@@ -14,9 +14,15 @@ HELD_OUT_SHARE = 0.1  # the end of train, for early stopping
 class Samples:
     """A batch depends only on the seed and the step, so a resumed or a parallel run sees the same ones."""
 
-    def __init__(self, data: Dataset, split: Impressions, rows: Array, settings: NeuralSettings) -> None:
+    def __init__(
+        self, data: Dataset, split: Impressions, rows: Array, settings: NeuralSettings
+    ) -> None:
         self.data, self.split, self.group = data, split, settings.group
-        self.history, self.negatives, self.seed = settings.history, settings.negatives, settings.seed
+        self.history, self.negatives, self.seed = (
+            settings.history,
+            settings.negatives,
+            settings.seed,
+        )
         clicks = np.flatnonzero(split.clicked.values)
         impression = np.searchsorted(split.candidates.offsets, clicks, "right") - 1
         usable = np.zeros(len(split), bool)
@@ -34,11 +40,16 @@ class Samples:
 
     def _shuffled(self, epoch: int) -> Array:
         """Groups of one reader's samples, in random order."""
-        rng, readers = np.random.default_rng([self.seed, 0, epoch]), self.split.user[self.impression]
+        rng, readers = (
+            np.random.default_rng([self.seed, 0, epoch]),
+            self.split.user[self.impression],
+        )
         order = rng.permutation(len(self))
         order = order[np.argsort(readers[order], kind="stable")]
         by_reader = Ragged(order, offsets_of(np.unique(readers, return_counts=True)[1]))
-        groups = np.cumsum((by_reader.positions % self.group == 0) | (readers[order] == ANONYMOUS)) - 1
+        groups = (
+            np.cumsum((by_reader.positions % self.group == 0) | (readers[order] == ANONYMOUS)) - 1
+        )
         return order[np.argsort(rng.permutation(groups[-1] + 1)[groups], kind="stable")]
 
     def batch(self, step: int, batch_size: int) -> Requests:
@@ -54,6 +65,8 @@ class Samples:
         available = unclicked.lengths[:, None]
         with_replacement = rng.integers(available, size=(len(chosen), self.negatives))
         places = np.where(available >= self.negatives, np.arange(self.negatives), with_replacement)
-        lists = np.column_stack([self.clicked[chosen], shuffled[unclicked.offsets[:-1, None] + places]])
+        lists = np.column_stack(
+            [self.clicked[chosen], shuffled[unclicked.offsets[:-1, None] + places]]
+        )
         candidates = Ragged(lists.ravel(), np.arange(len(chosen) + 1) * lists.shape[1])
         return replace(self.data.requests(some, "static", self.history), candidates=candidates)

@@ -55,7 +55,20 @@ TOPICS = {
 }
 PLACES = [
     start + end
-    for start in ("North", "Elm", "Stone", "Fox", "Green", "Silver", "Oak", "Lake", "Ash", "West", "Red", "Mill")
+    for start in (
+        "North",
+        "Elm",
+        "Stone",
+        "Fox",
+        "Green",
+        "Silver",
+        "Oak",
+        "Lake",
+        "Ash",
+        "West",
+        "Red",
+        "Mill",
+    )
     for end in ("field", "port", "bridge", "haven", "wood", "ford")
 ]
 ENDINGS = [

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 from newsrank.errors import UserError, unknown
 
-_ARTICLE = "articleid article newsid itemid contentid storyid postid docid documentid nid item news story"
+_ARTICLE = (
+    "articleid article newsid itemid contentid storyid postid docid documentid nid item news story"
+)
 _URL = "url articleurl link canonicalurl permalink pageurl pagelocation pagepath page path href uri"
 # Usual names, the surest first, in lower case and with only letters and digits.
 NAMES = {
@@ -37,7 +39,10 @@ NAMES = {
         "pinned": "pinned ispinned",
     },
 }
-_NEEDED = {"articles": (("title",), ("id", "url")), "events": (("user",), ("article", "url"), ("time", "date"))}
+_NEEDED = {
+    "articles": (("title",), ("id", "url")),
+    "events": (("user",), ("article", "url"), ("time", "date")),
+}
 
 
 def _key(name: str) -> str:
@@ -48,7 +53,9 @@ def _role(given: str) -> str:
     """`reader` and `headline` name roles too."""
     roles = {role: names for table in NAMES.values() for role, names in table.items()}
     found = (
-        [given] if given in roles else [role for role, names in roles.items() if _key(given) in [role, *names.split()]]
+        [given]
+        if given in roles
+        else [role for role, names in roles.items() if _key(given) in [role, *names.split()]]
     )
     if not found:
         raise unknown("column role", given, roles)
@@ -71,22 +78,36 @@ class Columns:
         keys = {_key(name): at for at, name in reversed(list(enumerate(header))) if _key(name)}
         chosen = {role: name for role, name in self.chosen.items() if role in NAMES[table]}
         places = {
-            role: header.index(x) if x in header else keys[_key(x)] for role, x in chosen.items() if _key(x) in keys
+            role: header.index(x) if x in header else keys[_key(x)]
+            for role, x in chosen.items()
+            if _key(x) in keys
         }
         bare = {
             _key(re.sub(r"\(.*?\)|^.*\.", "", name)): at for at, name in enumerate(header)
         }  # "Time (UTC)", "page.url"
         for known in keys, bare:
             for role, names in NAMES[table].items():
-                free = (known[name] for name in names.split() if name in known and known[name] not in places.values())
-                if role not in places and chosen.get(role) != "" and (at := next(free, None)) is not None:
+                free = (
+                    known[name]
+                    for name in names.split()
+                    if name in known and known[name] not in places.values()
+                )
+                if (
+                    role not in places
+                    and chosen.get(role) != ""
+                    and (at := next(free, None)) is not None
+                ):
                     places[role] = at
         if table == "events" and not places.keys() & {"article", "url"} and "id" in keys:
             places["article"] = keys["id"]
         return places
 
     def lacking(self, table: str, places: Mapping[str, int]) -> str | None:
-        needed = (roles for roles in _NEEDED[table] if self.chosen.get(roles[0]) != "" or roles != ("user",))
+        needed = (
+            roles
+            for roles in _NEEDED[table]
+            if self.chosen.get(roles[0]) != "" or roles != ("user",)
+        )
         return next((roles[0] for roles in needed if not places.keys() & set(roles)), None)
 
     def settle(self, table: str, header: list[str], label: object) -> dict[str, int]:
@@ -98,10 +119,12 @@ class Columns:
                 f"Name the right one with --column {role}=NAME, or add a header row."
             )
         for role, at in places.items():
-            if [_key(name or "") for name in header].count(_key(header[at])) > 1 and self.chosen.get(role) != header[
-                at
-            ]:
-                raise UserError(f"{label} has two columns named {header[at]!r}. Rename or delete one.")
+            if [_key(name or "") for name in header].count(
+                _key(header[at])
+            ) > 1 and self.chosen.get(role) != header[at]:
+                raise UserError(
+                    f"{label} has two columns named {header[at]!r}. Rename or delete one."
+                )
         self.used.setdefault(table, {}).update({role: header[at] for role, at in places.items()})
         return places
 

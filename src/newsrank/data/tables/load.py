@@ -41,9 +41,13 @@ def load_tables(
         raise unknown("date order", str(date_order), ORDERS)
     zone, report, names = check_zone(timezone), Report(), Columns(columns or {})
     assembly = Assembly(
-        article_rows(Reader("articles", names, report, encoding).read(articles), zone, date_order, report)
+        article_rows(
+            Reader("articles", names, report, encoding).read(articles), zone, date_order, report
+        )
     )
-    rows = event_rows(Reader("events", names, report, encoding).read(events), assembly, zone, date_order, report)
+    rows = event_rows(
+        Reader("events", names, report, encoding).read(events), assembly, zone, date_order, report
+    )
     names.check_all_used()
     used = names.used["events"]
     if "type" in used and rows["kind"].null_count() < len(rows):
@@ -51,7 +55,9 @@ def load_tables(
     rows = visits.typed(visits.settle_views(rows), report)
     reads, candidates = visits.reads(rows, report), visits.lists(rows)
     if reads["pinned"].all():
-        raise UserError("The log has no click and no pageview, so there is nothing to learn. Export those events too.")
+        raise UserError(
+            "The log has no click and no pageview, so there is nothing to learn. Export those events too."
+        )
     listed = candidates.filter(pl.len().over("list") > 1)["label"].sum()
     sampled = listed < MIN_LISTED_SHARE * len(reads)
     if sampled:
@@ -62,7 +68,10 @@ def load_tables(
         )
     seen = rows.filter(pl.col("kind") == SHOWN)
     timeline = Events.merge(
-        *(Events.of(*(x[name].to_numpy() for name in ("time", "user", "article", "kind"))) for x in (seen, reads))
+        *(
+            Events.of(*(x[name].to_numpy() for name in ("time", "user", "article", "kind")))
+            for x in (seen, reads)
+        )
     )
     del rows, seen
 
@@ -72,7 +81,11 @@ def load_tables(
         markets, range(len(markets)), default=0
     )
     details = {
-        "log": "clicks only" if sampled else "typed events" if "type" in used else "shown articles with a clicked flag",
+        "log": "clicks only"
+        if sampled
+        else "typed events"
+        if "type" in used
+        else "shown articles with a clicked flag",
         "timezone": zone,
         "columns": names.used,
         "rows_read": report.rows,
@@ -81,11 +94,17 @@ def load_tables(
     }
     logs = _splits(candidates, market_of, sampled, test_days)
     return assembly.dataset(
-        logs, timeline, markets=dict.fromkeys(markets, language or ""), source="tables", report=details
+        logs,
+        timeline,
+        markets=dict.fromkeys(markets, language or ""),
+        source="tables",
+        report=details,
     )
 
 
-def _splits(candidates: pl.DataFrame, market_of: Array, sampled: bool, test_days: float | None) -> dict[str, Log]:
+def _splits(
+    candidates: pl.DataFrame, market_of: Array, sampled: bool, test_days: float | None
+) -> dict[str, Log]:
     times = candidates["time"].to_numpy()
     span = int(times[-1] - times[0])
     length = min(TEST_WEEK, TEST_SHARE * span) if test_days is None else test_days * DAY
@@ -102,7 +121,9 @@ def _splits(candidates: pl.DataFrame, market_of: Array, sampled: bool, test_days
         "train": candidates.filter(pl.col("time") < boundary),
         "test": candidates.filter(pl.col("time") >= boundary),
     }
-    return {name: _log(part, market_of, sampled, boundary) for name, part in parts.items() if len(part)}
+    return {
+        name: _log(part, market_of, sampled, boundary) for name, part in parts.items() if len(part)
+    }
 
 
 def _log(rows: pl.DataFrame, market_of: Array, sampled: bool, boundary: int) -> Log:

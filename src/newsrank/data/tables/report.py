@@ -18,21 +18,35 @@ class Report:
     rows: dict[str, int] = field(default_factory=lambda: {"articles": 0, "events": 0})
     dropped: dict[str, dict[str, Any]] = field(default_factory=dict)
     noted: dict[str, dict[str, Any]] = field(default_factory=dict)
-    unusable: dict[str, dict[str, int]] = field(default_factory=lambda: {"articles": {}, "events": {}})
+    unusable: dict[str, dict[str, int]] = field(
+        default_factory=lambda: {"articles": {}, "events": {}}
+    )
 
     def place(self, row: dict[str, Any], value: str | None = None) -> str:
-        return f"{self.labels[row['file']]} {row['line']}" + (f": {str(row[value] or '')[:80]!r}" if value else "")
+        return f"{self.labels[row['file']]} {row['line']}" + (
+            f": {str(row[value] or '')[:80]!r}" if value else ""
+        )
 
-    def note(self, rows: pl.DataFrame, reason: str, value: str | None = None, dropped: bool = False) -> None:
+    def note(
+        self, rows: pl.DataFrame, reason: str, value: str | None = None, dropped: bool = False
+    ) -> None:
         if len(rows):
-            entry = (self.dropped if dropped else self.noted).setdefault(reason, {"count": 0, "examples": []})
+            entry = (self.dropped if dropped else self.noted).setdefault(
+                reason, {"count": 0, "examples": []}
+            )
             entry["count"] += len(rows)
             entry["examples"] += [
-                self.place(row, value) for row in rows.head(EXAMPLES - len(entry["examples"])).to_dicts()
+                self.place(row, value)
+                for row in rows.head(EXAMPLES - len(entry["examples"])).to_dicts()
             ]
 
     def drop(
-        self, rows: pl.DataFrame, bad: Any, reason: str, value: str | None = None, table: str | None = None
+        self,
+        rows: pl.DataFrame,
+        bad: Any,
+        reason: str,
+        value: str | None = None,
+        table: str | None = None,
     ) -> pl.DataFrame:
         """Without the bad rows. With `table`, they count as unusable, and not as mere repeats."""
         mask = rows.select(bad).to_series().fill_null(False)
@@ -47,7 +61,9 @@ class Report:
         """Stops if most of a table can't be used."""
         reasons, total = self.unusable[table], self.rows[table]
         if not total:
-            raise UserError(f"There are no {table}: {self.labels[-1].rpartition(',')[0]} has a header but no rows.")
+            raise UserError(
+                f"There are no {table}: {self.labels[-1].rpartition(',')[0]} has a header but no rows."
+            )
         if 2 * sum(reasons.values()) > total:
             worst = max(reasons, key=lambda reason: reasons[reason])
             example = (self.dropped | self.noted)[worst]["examples"][0]

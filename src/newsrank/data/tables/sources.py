@@ -34,12 +34,16 @@ class Reader:
 
     def read(self, sources: Any) -> Iterator[pl.DataFrame]:
         """`file`, `line` and every role of the table. Blanks are null."""
-        several = isinstance(sources, list | tuple) and not (sources and isinstance(sources[0], dict))
+        several = isinstance(sources, list | tuple) and not (
+            sources and isinstance(sources[0], dict)
+        )
         for source in sources if several else [sources]:
             if isinstance(source, str | Path):
                 yield from self._file(Path(source).expanduser())
             elif isinstance(source, list):
-                yield from self._objects([(range(1, len(source) + 1), source)], f"the {self.table}", "row")
+                yield from self._objects(
+                    [(range(1, len(source) + 1), source)], f"the {self.table}", "row"
+                )
             else:
                 yield from self._frame(as_frame(source), f"the {self.table} frame")
 
@@ -60,8 +64,12 @@ class Reader:
             elif feed is not None and not suffixes & {".csv", ".tsv"}:
                 entries = read_feed(feed, path)
                 yield from self._objects([(range(1, len(entries) + 1), entries)], path, "entry")
-            elif (first in (b"{", b"[") and not suffixes & {".csv", ".tsv"}) or (first and suffixes & _JSON):
-                text_files.copy_as_utf8(plain, text, self.encoding, path, by_line=bool(suffixes & _JSON - {".json"}))
+            elif (first in (b"{", b"[") and not suffixes & {".csv", ".tsv"}) or (
+                first and suffixes & _JSON
+            ):
+                text_files.copy_as_utf8(
+                    plain, text, self.encoding, path, by_line=bool(suffixes & _JSON - {".json"})
+                )
                 if text_files.is_json_lines(text):
                     yield from self._objects(text_files.json_lines(text, path), path, "line")
                 else:
@@ -69,7 +77,9 @@ class Reader:
                     yield from self._objects([(range(1, len(items) + 1), items)], path, "item")
             else:
                 quoted = text_files.copy_as_utf8(plain, text, self.encoding, path, by_line=True)
-                yield from self._cells(text_files.delimited(text, path, quoted, self._fit), path, "line")
+                yield from self._cells(
+                    text_files.delimited(text, path, quoted, self._fit), path, "line"
+                )
 
     def _fit(self, header: list[str]) -> int:
         places = self.columns.match(self.table, header)
@@ -83,8 +93,15 @@ class Reader:
             open_zip(path, label).close()
         try:
             book = fastexcel.read_excel(path.read_bytes())
-            sheets = [book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string") for name in book.sheet_names]
-            grids = {sheet.name: sheet.to_polars() for sheet in sheets if sheet.visible == "visible" and sheet.height}
+            sheets = [
+                book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+                for name in book.sheet_names
+            ]
+            grids = {
+                sheet.name: sheet.to_polars()
+                for sheet in sheets
+                if sheet.visible == "visible" and sheet.height
+            }
         except fastexcel.FastExcelError as error:
             raise UserError(
                 f"{label} is not a whole spreadsheet. If it is a zip, unpack it and give its files."
@@ -96,12 +113,20 @@ class Reader:
         if not fits:
             raise UserError(f"{label} is empty. Export it again.")
         for name in [name for name in fits if max(fits[name]) == max(map(max, fits.values()))]:
-            rows = grids[name].select(cells=pl.concat_list(pl.all().fill_null(""))).with_row_index("line", 1)
+            rows = (
+                grids[name]
+                .select(cells=pl.concat_list(pl.all().fill_null("")))
+                .with_row_index("line", 1)
+            )
             yield from self._cells(
-                iter([rows.slice(fits[name].index(max(fits[name])))]), f"{label}, sheet {name}", "row"
+                iter([rows.slice(fits[name].index(max(fits[name])))]),
+                f"{label}, sheet {name}",
+                "row",
             )
 
-    def _cells(self, batches: Iterator[pl.DataFrame], label: object, unit: str) -> Iterator[pl.DataFrame]:
+    def _cells(
+        self, batches: Iterator[pl.DataFrame], label: object, unit: str
+    ) -> Iterator[pl.DataFrame]:
         first = next(batches)
         header = [name.strip() for name in first["cells"][0]]
         places, cells = self.columns.settle(self.table, header, label), pl.col("cells").list
@@ -113,10 +138,14 @@ class Reader:
                 else pl.lit(False)
             )
             rows = self._tidy(batch.select("line", **roles, overfull=overfull), label, unit)
-            repeated = pl.all_horizontal(pl.col(role).eq_missing(header[at]) for role, at in places.items())
+            repeated = pl.all_horizontal(
+                pl.col(role).eq_missing(header[at]) for role, at in places.items()
+            )
             rows = self.report.drop(rows, repeated, "repeated header")
             reason = f"{self.table} with more cells than the header"
-            yield self.report.drop(rows, pl.col("overfull"), reason, table=self.table).drop("overfull")
+            yield self.report.drop(rows, pl.col("overfull"), reason, table=self.table).drop(
+                "overfull"
+            )
 
     def _objects(
         self, batches: Iterable[tuple[Iterable[int], list[Any]]], label: object, unit: str
@@ -124,8 +153,14 @@ class Reader:
         for lines, objects in batches:
             if not objects:
                 raise UserError(f"{label} holds no {self.table}. Export it again.")
-            if odd := [line for line, item in zip(lines, objects, strict=True) if not isinstance(item, dict)]:
-                raise UserError(f"{label}, {unit} {odd[0]}: expected an object with named values. Mend it.")
+            if odd := [
+                line
+                for line, item in zip(lines, objects, strict=True)
+                if not isinstance(item, dict)
+            ]:
+                raise UserError(
+                    f"{label}, {unit} {odd[0]}: expected an object with named values. Mend it."
+                )
             values = _flat(objects, MAX_NESTING)
             names = list(values)
             places = self.columns.settle(self.table, names, label)
@@ -151,11 +186,21 @@ class Reader:
         rows = rows.with_columns(
             pl.col(roles).str.strip_chars().replace("", None),
             pl.col("line").cast(pl.UInt32),
-            *(pl.lit(None, pl.String).alias(role) for role in NAMES[self.table] if role not in roles),
+            *(
+                pl.lit(None, pl.String).alias(role)
+                for role in NAMES[self.table]
+                if role not in roles
+            ),
             file=pl.lit(len(self.report.labels) - 1, pl.UInt16),
         ).filter(pl.any_horizontal(pl.col(roles).is_not_null()))
-        for row in rows.filter(pl.any_horizontal(pl.col(roles).str.len_bytes() > MAX_VALUE)).head(1).to_dicts():
-            raise UserError(f"{self.report.place(row)}: a value is longer than {MAX_VALUE:,} bytes. Shorten it.")
+        for row in (
+            rows.filter(pl.any_horizontal(pl.col(roles).str.len_bytes() > MAX_VALUE))
+            .head(1)
+            .to_dicts()
+        ):
+            raise UserError(
+                f"{self.report.place(row)}: a value is longer than {MAX_VALUE:,} bytes. Shorten it."
+            )
         self.report.rows[self.table] += len(rows)
         return rows.select("file", "line", *NAMES[self.table], *{"overfull"} & set(rows.columns))
 
@@ -203,6 +248,8 @@ def _as_text(values: pl.Series, role: str, label: object) -> pl.Series:
             role in ("id", "user", "article", "request")
             and (values.abs() > EXACT_FLOATS[values.dtype.base_type()]).any()
         ):
-            raise UserError(f"{label}: the ids in {values.name!r} were rounded to floating point. Load them as text.")
+            raise UserError(
+                f"{label}: the ids in {values.name!r} were rounded to floating point. Load them as text."
+            )
         values = values.cast(pl.Int64) if (values == values.round()).all() else values
     return values.cast(pl.String)

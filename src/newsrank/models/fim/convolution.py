@@ -44,13 +44,21 @@ class ConvolvePool(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, values: Tensor, weight: Tensor, base: Tensor, background: Tensor, layer: Layer, *images: Images
+        ctx: Any,
+        values: Tensor,
+        weight: Tensor,
+        base: Tensor,
+        background: Tensor,
+        layer: Layer,
+        *images: Images,
     ) -> Tensor:
         out = values.new_zeros(len(images[1].starts), *background.shape[1:])
         winners = np.empty(out.numel() if any(ctx.needs_input_grad) else 0, np.uint8)
         by_vector = weight.unflatten(0, (-1, LANES)).permute(0, 2, 3, 4, 1)
         arrays = tuple(_flat(x) for x in (values, by_vector, base, background, out))
-        order = np.argsort(-np.diff(images[0].slices) * images[0].columns)  # so that threads finish together
+        order = np.argsort(
+            -np.diff(images[0].slices) * images[0].columns
+        )  # so that threads finish together
         _forward(arrays, winners, layer, *images, order, kernel_threads())
         ctx.save_for_backward(values, weight, base, background, out)
         ctx.rest = winners, layer, *images, order
@@ -81,15 +89,29 @@ def _strides(layer: Layer) -> tuple[int, int]:
 
 
 @njit(cache=True)
-def _copy(values: Array, images: Images, image: int, layer: Layer, scratch: Array, back: bool) -> None:
+def _copy(
+    values: Array, images: Images, image: int, layer: Layer, scratch: Array, back: bool
+) -> None:
     """Copies an image into the scratch layout [slice, row, column, channel], or back out of it."""
     (row_stride, slice_stride), channels = _strides(layer), layer.channels
     row_step, column_step, channel_step = images.steps[image]
     corner, first = (layer.window - 1) // 2 * (row_stride + channels), images.slices[image]
     # The inner loop runs along whichever of column and channel is contiguous in `values`.
-    outer, outer_step, outer_stride, inner, inner_stride = images.columns[image], column_step, channels, channels, 1
+    outer, outer_step, outer_stride, inner, inner_stride = (
+        images.columns[image],
+        column_step,
+        channels,
+        channels,
+        1,
+    )
     if channel_step != 1:
-        outer, outer_step, outer_stride, inner, inner_stride = channels, channel_step, 1, outer, channels
+        outer, outer_step, outer_stride, inner, inner_stride = (
+            channels,
+            channel_step,
+            1,
+            outer,
+            channels,
+        )
     for k in range(images.slices[image + 1] - first):
         for i in range(images.rows[first + k]):
             for a in range(outer):
@@ -97,14 +119,25 @@ def _copy(values: Array, images: Images, image: int, layer: Layer, scratch: Arra
                 target = k * slice_stride + corner + i * row_stride + a * outer_stride
                 for b in range(inner):
                     if back:
-                        values[source + np.uint64(b)] = scratch[np.uint64(target + b * inner_stride)]
+                        values[source + np.uint64(b)] = scratch[
+                            np.uint64(target + b * inner_stride)
+                        ]
                     else:
-                        scratch[np.uint64(target + b * inner_stride)] = values[source + np.uint64(b)]
+                        scratch[np.uint64(target + b * inner_stride)] = values[
+                            source + np.uint64(b)
+                        ]
 
 
 @njit(cache=True)
 def _convolve(
-    x: Array, rows: Array, k: int, places: Array, columns: int, weight: Array, layer: Layer, plane: Array
+    x: Array,
+    rows: Array,
+    k: int,
+    places: Array,
+    columns: int,
+    weight: Array,
+    layer: Layer,
+    plane: Array,
 ) -> int:
     """One slice of the result for one vector of filters. Returns how many of its rows can differ from zero."""
     (row_stride, slice_stride), window = _strides(layer), layer.window
@@ -116,16 +149,32 @@ def _convolve(
     for at in range(0, height * columns, BLOCK):
         sums, block, top = simd.zero_block(), simd.block_of(places, at), at // columns - before
         for source in range(low, high):
-            for di in range(min(window, rows[source] - top)):  # further rows of this title are padding
-                x_at, weight_at = source * slice_stride + di * row_stride, ((source - k + before) * window + di) * taps
-                sums = simd.multiply_block(sums, x, block, x_at, 1, weight, weight_at * LANES, LANES, taps)
+            for di in range(
+                min(window, rows[source] - top)
+            ):  # further rows of this title are padding
+                x_at, weight_at = (
+                    source * slice_stride + di * row_stride,
+                    ((source - k + before) * window + di) * taps,
+                )
+                sums = simd.multiply_block(
+                    sums, x, block, x_at, 1, weight, weight_at * LANES, LANES, taps
+                )
         for r in range(BLOCK):
             store(plane, (at + r) * LANES, sums[r])
     return height
 
 
 @njit(inline="always")
-def _pool(planes: Array, heights: Array, columns: int, base: Array, layer: Layer, k0: int, i0: int, j0: int) -> Any:
+def _pool(
+    planes: Array,
+    heights: Array,
+    columns: int,
+    base: Array,
+    layer: Layer,
+    k0: int,
+    i0: int,
+    j0: int,
+) -> Any:
     """The largest value in one pool, and its place there."""
     best, winner = splat(-np.inf), splat(0.0)
     step, plane_size = 0 if layer.uniform else layer.filters, len(planes) // POOL
@@ -135,13 +184,17 @@ def _pool(planes: Array, heights: Array, columns: int, base: Array, layer: Layer
                 value = load(base, (((k0 + a) * layer.size + i) * layer.size + j) * step)
                 if i < heights[a] and j < columns:
                     value = value + load(planes, a * plane_size + (i * columns + j) * LANES)
-                winner = where_greater(value, best, splat(float(a * 16 + (i - i0) * 4 + j - j0)), winner)
+                winner = where_greater(
+                    value, best, splat(float(a * 16 + (i - i0) * 4 + j - j0)), winner
+                )
                 best = where_greater(best, value, best, value)
     return best, winner
 
 
 @njit(cache=True)
-def _forward_images(arrays: Any, winners: Array, layer: Layer, images: Images, outs: Images, chosen: Array) -> None:
+def _forward_images(
+    arrays: Any, winners: Array, layer: Layer, images: Images, outs: Images, chosen: Array
+) -> None:
     values, weight, base, background, out = arrays
     (row_stride, slice_stride), cells = _strides(layer), -(-layer.size // POOL)
     x = np.empty(layer.depth * slice_stride, np.float32)
@@ -160,22 +213,36 @@ def _forward_images(arrays: Any, winners: Array, layer: Layer, images: Images, o
                 filters, bases = weight[f * layer.window**3 * layer.channels :], base[f:]
                 for a in range(min(POOL, layer.depth - k * POOL)):
                     plane = planes[a * (len(planes) // POOL) :]
-                    heights[a] = _convolve(x, rows, k * POOL + a, places, columns, filters, layer, plane)
+                    heights[a] = _convolve(
+                        x, rows, k * POOL + a, places, columns, filters, layer, plane
+                    )
                 for i in range(outs.rows[s]):
                     for j in range(outs.columns[image]):
-                        best, winner = _pool(planes, heights, columns, bases, layer, k * POOL, i * POOL, j * POOL)
-                        negative = simd.exp_negative(where_greater(best, zero, zero, best)) - splat(1.0)
+                        best, winner = _pool(
+                            planes, heights, columns, bases, layer, k * POOL, i * POOL, j * POOL
+                        )
+                        negative = simd.exp_negative(where_greater(best, zero, zero, best)) - splat(
+                            1.0
+                        )
                         cell = (i * cells + j) * layer.filters + f
                         empty = load(background, k * cells * cells * layer.filters + cell)
-                        store(out, outs.starts[s] + cell, where_greater(best, zero, best, negative) - empty)
+                        store(
+                            out,
+                            outs.starts[s] + cell,
+                            where_greater(best, zero, best, negative) - empty,
+                        )
                         if len(winners):
                             store(lanes, 0, winner)
                             for lane in range(LANES):
-                                winners[np.uint64(outs.starts[s] + cell + lane)] = np.uint8(lanes[lane])
+                                winners[np.uint64(outs.starts[s] + cell + lane)] = np.uint8(
+                                    lanes[lane]
+                                )
 
 
 @njit(inline="always")
-def _add_taps(sides: Any, factor: Any, p: int, q: int, row_stride: int, window: int, taps: int) -> None:
+def _add_taps(
+    sides: Any, factor: Any, p: int, q: int, row_stride: int, window: int, taps: int
+) -> None:
     """For one slice of one winner's window: the gradients of the weights and of the image."""
     x, d_x, weight, d_weight = sides
     for di in range(window):
@@ -187,7 +254,13 @@ def _add_taps(sides: Any, factor: Any, p: int, q: int, row_stride: int, window: 
 
 @njit(cache=True)
 def _backward_images(
-    arrays: Any, sums: Any, winners: Array, layer: Layer, images: Images, outs: Images, chosen: Array
+    arrays: Any,
+    sums: Any,
+    winners: Array,
+    layer: Layer,
+    images: Images,
+    outs: Images,
+    chosen: Array,
 ) -> None:
     values, weight, background, out, grad, d_values = arrays
     d_weight, d_base, d_background = sums
@@ -209,17 +282,32 @@ def _backward_images(
                         # Even cells, then odd ones: a load that overlaps a recent store stalls.
                         j0 = turn if turn < columns else turn - columns + (columns + 1) % 2
                         cell = (i0 * cells + j0) * layer.filters + f
-                        at, empty_at = np.uint64(outs.starts[s] + cell), np.uint64(k0 * cells**2 * layer.filters + cell)
-                        change = grad[at] * min(out[at] + background[empty_at] + np.float32(1), np.float32(1))  # ELU
+                        at, empty_at = (
+                            np.uint64(outs.starts[s] + cell),
+                            np.uint64(k0 * cells**2 * layer.filters + cell),
+                        )
+                        change = grad[at] * min(
+                            out[at] + background[empty_at] + np.float32(1), np.float32(1)
+                        )  # ELU
                         won: Any = np.int64(winners[at])
-                        k, i, j = k0 * POOL + (won >> 4), i0 * POOL + (won >> 2 & 3), j0 * POOL + (won & 3)
+                        k, i, j = (
+                            k0 * POOL + (won >> 4),
+                            i0 * POOL + (won >> 2 & 3),
+                            j0 * POOL + (won & 3),
+                        )
                         d_background[empty_at] -= grad[at]
                         d_base[np.uint64(((k * size + i) * size + j) * step + f)] += change
                         factor = splat(change)
                         for dk in range(max(before - k, 0), min(window, depth + before - k)):
-                            p = (k + dk - before) * slice_stride + i * row_stride + j * layer.channels
+                            p = (
+                                (k + dk - before) * slice_stride
+                                + i * row_stride
+                                + j * layer.channels
+                            )
                             q = (f * window + dk) * window * taps
-                            if window == 3 and taps == LANES:  # with constants, the paper's first layer is unrolled
+                            if (
+                                window == 3 and taps == LANES
+                            ):  # with constants, the paper's first layer is unrolled
                                 _add_taps(sides, factor, p, q, row_stride, 3, LANES)
                             else:
                                 _add_taps(sides, factor, p, q, row_stride, window, taps)
@@ -228,7 +316,13 @@ def _backward_images(
 
 @njit(cache=True, parallel=True, nogil=True)
 def _forward(
-    arrays: Any, winners: Array, layer: Layer, images: Images, outs: Images, order: Array, threads: int
+    arrays: Any,
+    winners: Array,
+    layer: Layer,
+    images: Images,
+    outs: Images,
+    order: Array,
+    threads: int,
 ) -> None:
     for thread in prange(threads):
         _forward_images(arrays, winners, layer, images, outs, order[thread::threads])
@@ -236,7 +330,14 @@ def _forward(
 
 @njit(cache=True, parallel=True, nogil=True)
 def _backward(
-    arrays: Any, sums: Any, winners: Array, layer: Layer, images: Images, outs: Images, order: Array, threads: int
+    arrays: Any,
+    sums: Any,
+    winners: Array,
+    layer: Layer,
+    images: Images,
+    outs: Images,
+    order: Array,
+    threads: int,
 ) -> None:
     d_weight, d_base, d_background = sums
     for thread in prange(threads):

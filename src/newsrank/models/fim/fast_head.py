@@ -21,12 +21,17 @@ def _matched(tiles: Tiles) -> Images:
     """Where each pair's image is among the tiles' matrices."""
     read, shown = Ragged(tiles.read, tiles.read_offsets), Ragged(tiles.shown, tiles.shown_offsets)
     heights, widths = (tiles.tokens[x.values + 1] - tiles.tokens[x.values] for x in (read, shown))
-    top, left = (offsets_of(n)[:-1] - offsets_of(n)[x.offsets[x.rows]] for n, x in ((heights, read), (widths, shown)))
+    top, left = (
+        offsets_of(n)[:-1] - offsets_of(n)[x.offsets[x.rows]]
+        for n, x in ((heights, read), (widths, shown))
+    )
     home = shown.rows  # each pair's tile
     slices = Ragged(read.indices(home), offsets_of(read.lengths[home]))
     pair = slices.rows
     starts = (tiles.starts[home] + left)[pair] + top[slices.values] * tiles.columns[home][pair]
-    steps = np.stack([tiles.columns[home], np.ones_like(home), (tiles.rows * tiles.columns)[home]], 1)
+    steps = np.stack(
+        [tiles.columns[home], np.ones_like(home), (tiles.rows * tiles.columns)[home]], 1
+    )
     return _images(slices.offsets, starts, heights[slices.values], widths, steps)
 
 
@@ -40,10 +45,14 @@ def _reached(images: Images, layer: Layer) -> Images:
     slices = Ragged(np.empty(0), offsets_of(reach(depths, layer.depth) * (depths > 0)))
     image = slices.rows
     sources = slices.positions[:, None] * POOL + np.arange(POOL + layer.window - 1) - before
-    rows = images.rows[images.slices[image, None] + np.clip(sources, 0, depths[image, None] - 1)].max(1)
+    rows = images.rows[
+        images.slices[image, None] + np.clip(sources, 0, depths[image, None] - 1)
+    ].max(1)
     starts = np.arange(len(image)) * cells * cells * layer.filters
     steps = np.broadcast_to([cells * layer.filters, layer.filters, 1], (len(depths), 3))
-    return _images(slices.offsets, starts, reach(rows, layer.size), reach(images.columns, layer.size), steps)
+    return _images(
+        slices.offsets, starts, reach(rows, layer.size), reach(images.columns, layer.size), steps
+    )
 
 
 def _filters_last(image: Tensor, filters: int) -> Tensor:
@@ -60,7 +69,9 @@ def fast_scores(head: Head, levels: Packed, histories: Ragged, candidates: Ragge
     for number, convolution in enumerate(head.convolutions.children()):
         assert isinstance(convolution, torch.nn.Conv3d) and convolution.bias is not None
         filters = -(-convolution.out_channels // LANES) * LANES
-        layer = Layer(depth, size, convolution.in_channels, filters, head.window, uniform=number == 0)
+        layer = Layer(
+            depth, size, convolution.in_channels, filters, head.window, uniform=number == 0
+        )
         weight = convolution.weight.permute(0, 2, 3, 4, 1).flatten(3)
         depth, size = pooled(depth), pooled(size)
         if layer.uniform:
@@ -76,4 +87,8 @@ def fast_scores(head: Head, levels: Packed, histories: Ragged, candidates: Ragge
     slices = Ragged(np.empty(0), images.slices)
     weights = _filters_last(head.output.weight.view(empty.shape), filters)
     changes = (values * gather(weights, slices.positions)).sum((1, 2, 3))
-    return head.output(empty.flatten()).expand(len(slices)).index_add(0, indices(slices.rows, changes), changes)
+    return (
+        head.output(empty.flatten())
+        .expand(len(slices))
+        .index_add(0, indices(slices.rows, changes), changes)
+    )

@@ -29,27 +29,50 @@ def pool(image: Tensor) -> Tensor:
 
 class Head(nn.Module):
     def __init__(
-        self, widths: Sequence[int], scale: float, history: int, tokens: int, filters: Sequence[int], window: int
+        self,
+        widths: Sequence[int],
+        scale: float,
+        history: int,
+        tokens: int,
+        filters: Sequence[int],
+        window: int,
     ) -> None:
         super().__init__()
-        self.widths, self.scale, self.history, self.tokens, self.window = list(widths), scale, history, tokens, window
-        self.convolutions = nn.ModuleList(nn.Conv3d(a, b, window) for a, b in pairwise([len(widths), *filters]))
+        self.widths, self.scale, self.history, self.tokens, self.window = (
+            list(widths),
+            scale,
+            history,
+            tokens,
+            window,
+        )
+        self.convolutions = nn.ModuleList(
+            nn.Conv3d(a, b, window) for a, b in pairwise([len(widths), *filters])
+        )
         for _ in filters:
             history, tokens = pooled(history), pooled(tokens)
         self.output = nn.Linear(filters[-1] * history * tokens * tokens, 1)
 
     def convolve(self, layer: int, image: Tensor) -> Tensor:
-        return self.convolutions[layer](F.pad(image, ((self.window - 1) // 2, self.window // 2) * 3))
+        return self.convolutions[layer](
+            F.pad(image, ((self.window - 1) // 2, self.window // 2) * 3)
+        )
 
     def image(self, levels: Packed, histories: Ragged, candidates: Ragged) -> Tensor:
         """[pairs, levels, history, tokens, tokens], for histories that have the newest click first."""
-        read, shown = (levels.take(lists.values).padded(self.tokens)[0] for lists in (histories, candidates))
-        read = Packed(read, histories.offsets).padded(self.history)[0]  # [requests, history, tokens, width]
+        read, shown = (
+            levels.take(lists.values).padded(self.tokens)[0] for lists in (histories, candidates)
+        )
+        read = Packed(read, histories.offsets).padded(self.history)[
+            0
+        ]  # [requests, history, tokens, width]
         by_request = Packed(shown, candidates.offsets)
         shown = by_request.padded()[0]  # [requests, candidates, tokens, width]
         pairs = zip(read.split(self.widths, -1), shown.split(self.widths, -1), strict=True)
         images = torch.stack([torch.einsum("bhid,bcjd->bchij", h, c) for h, c in pairs], 2)
-        return gather(images.flatten(0, 1), candidates.rows * shown.shape[1] + candidates.positions) * self.scale
+        return (
+            gather(images.flatten(0, 1), candidates.rows * shown.shape[1] + candidates.positions)
+            * self.scale
+        )
 
     def forward(self, levels: Packed, histories: Ragged, candidates: Ragged) -> Tensor:
         image = self.image(levels, histories, candidates)

@@ -35,10 +35,22 @@ def tile(tokens: Array, histories: Ragged, candidates: Ragged, widths: list[int]
     first = np.flatnonzero(candidates.positions % CANDIDATES_PER_TILE == 0)
     read = histories.take(candidates.rows[first])
     shown = Ragged(candidates.values, np.append(first, len(candidates.values)))
-    rows, columns = (x.with_values(tokens[x.values + 1] - tokens[x.values]).sums() for x in (read, shown))
+    rows, columns = (
+        x.with_values(tokens[x.values + 1] - tokens[x.values]).sums() for x in (read, shown)
+    )
     columns = -(-columns // LANES) * LANES
     starts, order = offsets_of(rows * columns * len(widths)), np.argsort(-rows * columns)
-    arrays = tokens, read.values, read.offsets, shown.values, shown.offsets, rows, columns, starts, order
+    arrays = (
+        tokens,
+        read.values,
+        read.offsets,
+        shown.values,
+        shown.offsets,
+        rows,
+        columns,
+        starts,
+        order,
+    )
     return Tiles(*(for_kernel(array, np.int64) for array in (*arrays, offsets_of(widths))))
 
 
@@ -55,7 +67,13 @@ class Match(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         (states,) = ctx.saved_tensors
         d_states = torch.zeros_like(states)
-        _backward(states.detach().numpy().ravel(), ctx.tiles, grad.numpy(), d_states.numpy().ravel(), kernel_threads())
+        _backward(
+            states.detach().numpy().ravel(),
+            ctx.tiles,
+            grad.numpy(),
+            d_states.numpy().ravel(),
+            kernel_threads(),
+        )
         return d_states, None
 
 
@@ -76,8 +94,12 @@ def _addresses(articles: Array, tokens: Array, width: int) -> tuple[Array, int]:
 @njit(cache=True)
 def _match_tile(states: Array, tiles: Tiles, t: int, matrices: Array) -> None:
     width, columns = tiles.bounds[-1], tiles.columns[t]
-    read, rows = _addresses(tiles.read[tiles.read_offsets[t] : tiles.read_offsets[t + 1]], tiles.tokens, width)
-    shown, _ = _addresses(tiles.shown[tiles.shown_offsets[t] : tiles.shown_offsets[t + 1]], tiles.tokens, width)
+    read, rows = _addresses(
+        tiles.read[tiles.read_offsets[t] : tiles.read_offsets[t + 1]], tiles.tokens, width
+    )
+    shown, _ = _addresses(
+        tiles.shown[tiles.shown_offsets[t] : tiles.shown_offsets[t + 1]], tiles.tokens, width
+    )
     transposed = np.empty(width * LANES, np.float32)
     for level in range(len(tiles.bounds) - 1):
         low, size = tiles.bounds[level], tiles.bounds[level + 1] - tiles.bounds[level]
@@ -87,15 +109,28 @@ def _match_tile(states: Array, tiles: Tiles, t: int, matrices: Array) -> None:
                 for d in range(size):
                     transposed[np.uint64(d * LANES + lane)] = state[d]
             for row in range(0, rows, BLOCK):
-                sums = multiply_block(zero_block(), states, block_of(read, row), low, 1, transposed, 0, LANES, size)
+                sums = multiply_block(
+                    zero_block(), states, block_of(read, row), low, 1, transposed, 0, LANES, size
+                )
                 for r in range(BLOCK):
                     if row + r < rows:
-                        store(matrices, tiles.starts[t] + (level * rows + row + r) * columns + column, sums[r])
+                        store(
+                            matrices,
+                            tiles.starts[t] + (level * rows + row + r) * columns + column,
+                            sums[r],
+                        )
 
 
 @njit(cache=True)
 def _spread(
-    states: Array, tiles: Tiles, targets: Array, sources: Array, grad: Array, steps: Any, span: Any, d_states: Array
+    states: Array,
+    tiles: Tiles,
+    targets: Array,
+    sources: Array,
+    grad: Array,
+    steps: Any,
+    span: Any,
+    d_states: Array,
 ) -> None:
     """Adds, to each token of `targets`, the states of the tokens of `sources` weighted by the matrices' gradient."""
     level_step, target_step, source_step = steps
@@ -105,15 +140,23 @@ def _spread(
     for level in range(len(tiles.bounds) - 1):
         for row in range(0, count, BLOCK):
             block = block_of(places, row)
-            for d in range(max(span[0], tiles.bounds[level]), min(span[1], tiles.bounds[level + 1]), LANES):
+            for d in range(
+                max(span[0], tiles.bounds[level]), min(span[1], tiles.bounds[level + 1]), LANES
+            ):
                 sums, at = zero_block(), level * level_step
                 for article in sources:
                     first, n = tokens[article], tokens[article + 1] - tokens[article]
-                    sums = multiply_block(sums, grad, block, at, source_step, states, first * width + d, width, n)
+                    sums = multiply_block(
+                        sums, grad, block, at, source_step, states, first * width + d, width, n
+                    )
                     at += n * source_step
                 for r in range(BLOCK):
                     if row + r < count:
-                        store(d_states, addresses[row + r] + d, load(d_states, addresses[row + r] + d) + sums[r])
+                        store(
+                            d_states,
+                            addresses[row + r] + d,
+                            load(d_states, addresses[row + r] + d) + sums[r],
+                        )
 
 
 @njit(cache=True, parallel=True, nogil=True)
@@ -127,12 +170,21 @@ def _forward(states: Array, tiles: Tiles, matrices: Array, threads: int) -> None
 @njit(cache=True, parallel=True, nogil=True)
 def _backward(states: Array, tiles: Tiles, grad: Array, d_states: Array, threads: int) -> None:
     vectors = tiles.bounds[-1] // LANES
-    for thread in prange(threads):  # tiles share articles, so threads divide the states' width instead
-        span = vectors * np.int64(thread) // threads * LANES, vectors * (np.int64(thread) + 1) // threads * LANES
+    for thread in prange(
+        threads
+    ):  # tiles share articles, so threads divide the states' width instead
+        span = (
+            vectors * np.int64(thread) // threads * LANES,
+            vectors * (np.int64(thread) + 1) // threads * LANES,
+        )
         for t in range(len(tiles.order)):
             read = tiles.read[tiles.read_offsets[t] : tiles.read_offsets[t + 1]]
             shown = tiles.shown[tiles.shown_offsets[t] : tiles.shown_offsets[t + 1]]
             columns, matrices = tiles.columns[t], grad[tiles.starts[t] :]
             size = tiles.rows[t] * columns
-            _spread(states, tiles, read, shown, matrices, (size, columns, np.int64(1)), span, d_states)
-            _spread(states, tiles, shown, read, matrices, (size, np.int64(1), columns), span, d_states)
+            _spread(
+                states, tiles, read, shown, matrices, (size, columns, np.int64(1)), span, d_states
+            )
+            _spread(
+                states, tiles, shown, read, matrices, (size, np.int64(1), columns), span, d_states
+            )

@@ -56,12 +56,23 @@ class Fim(Model):
         dilations = settings.dilations[:1] if settings.levels == "first" else settings.dilations
         widths = [self.input.width, *[settings.filters] * len(dilations)]
         layers = zip(pairwise(widths), dilations, strict=True)
-        self.convolutions = nn.ModuleList(Convolution(a, b, settings.window, dilation) for (a, b), dilation in layers)
+        self.convolutions = nn.ModuleList(
+            Convolution(a, b, settings.window, dilation) for (a, b), dilation in layers
+        )
         self.norms = nn.ModuleList(nn.LayerNorm(settings.filters) for _ in dilations)
         self.kept = slice(None) if settings.levels == "all" else slice(-1, None)
-        padded = [width + -width % LANES for width in widths[self.kept]]  # zeros change no dot product
+        padded = [
+            width + -width % LANES for width in widths[self.kept]
+        ]  # zeros change no dot product
         scale = settings.filters**-0.5
-        self.head = Head(padded, scale, settings.history, settings.tokens, settings.filters_3d, settings.window_3d)
+        self.head = Head(
+            padded,
+            scale,
+            settings.history,
+            settings.tokens,
+            settings.filters_3d,
+            settings.window_3d,
+        )
 
     def features(self, articles: pl.DataFrame) -> Table:
         return self.input.features(articles, self.text)
@@ -74,7 +85,9 @@ class Fim(Model):
             tokens = tokens.with_values(np.arange(len(table)))
             levels.append(table)
         parts = [
-            x for level in levels[self.kept] for x in (level, level.new_zeros(len(level), -level.shape[1] % LANES))
+            x
+            for level in levels[self.kept]
+            for x in (level, level.new_zeros(len(level), -level.shape[1] % LANES))
         ]
         return {"levels": Packed(torch.cat(parts, 1), tokens.offsets)}
 
@@ -89,4 +102,6 @@ class Fim(Model):
 
 
 def newest_first(histories: Ragged) -> Ragged:
-    return histories.with_values(histories.values[histories.offsets[1:][histories.rows] - 1 - histories.positions])
+    return histories.with_values(
+        histories.values[histories.offsets[1:][histories.rows] - 1 - histories.positions]
+    )

@@ -19,7 +19,12 @@ SHARE_PRIOR, RATE_PRIOR = 10.0, 2.0  # events: so that the first few don't make 
 
 _SPANS = ("3 min", "12 min", "1 h", "6 h", "2 days")
 _CONTENT = (
-    *("content score", "match with the history", "match with recent clicks", "match with the last click"),
+    *(
+        "content score",
+        "match with the history",
+        "match with recent clicks",
+        "match with the last click",
+    ),
     *("best match with one click", "third best match", "category's share of the history"),
     *("subcategory's share of the history", "category's share of recent clicks", "in the history"),
 )
@@ -49,7 +54,12 @@ PER_REQUEST: tuple[tuple[str, Group], ...] = (
 )
 # A candidate's inputs come three times: as they are, less the list's mean, and less the list's best.
 INPUTS = (*PER_CANDIDATE * 3, *PER_REQUEST)
-_OWN_INPUTS, _MATCHES, _LIVES, _AGE = len(PER_CANDIDATE), len(_CONTENT) + 1, len(HALF_LIVES), 8 * len(HALF_LIVES)
+_OWN_INPUTS, _MATCHES, _LIVES, _AGE = (
+    len(PER_CANDIDATE),
+    len(_CONTENT) + 1,
+    len(HALF_LIVES),
+    8 * len(HALF_LIVES),
+)
 _SHOWN, _IN_VISIT, _SINCE_SHOWN, _, _SINCE_EVENT, _SINCE_VISIT, _READS_SINCE, _LAST_AGE = range(
     _AGE + 1, _AGE + 1 + len(OWN)
 )
@@ -62,11 +72,17 @@ def columns(groups: set[Group]) -> Array:
 def inputs(requests: Requests, scores: Array, vectors: Array, kinds: Array, appeal: Array) -> Array:
     """[candidates, INPUTS]. Per article, `kinds` holds hashes of its category, subcategory and id."""
     out = np.empty((len(scores), len(INPUTS)), np.float32)
-    lists = (x for ragged in (requests.histories, requests.candidates) for x in (ragged.values, ragged.offsets))
+    lists = (
+        x
+        for ragged in (requests.histories, requests.candidates)
+        for x in (ragged.values, ragged.offsets)
+    )
     read, read_offsets, shown, shown_offsets = (for_kernel(x, np.int64) for x in lists)
     rest = scores, vectors, kinds, appeal, for_kernel(requests.signals, np.float32), out
     in_parallel(
-        lambda a, b: _fill(read, read_offsets[a : b + 1], shown, shown_offsets[a : b + 1], *rest), len(requests), 50
+        lambda a, b: _fill(read, read_offsets[a : b + 1], shown, shown_offsets[a : b + 1], *rest),
+        len(requests),
+        50,
     )
     return out
 
@@ -86,7 +102,9 @@ def _add(total: Array, vector: Array, weight: float) -> None:
 
 
 @njit(cache=True)
-def _match(history: Array, shown: Array, vectors: Array, kinds: Array, appeal: Array, out: Array) -> None:
+def _match(
+    history: Array, shown: Array, vectors: Array, kinds: Array, appeal: Array, out: Array
+) -> None:
     latest, count = history[-LATEST:], max(len(history), 1)
     weights = RECENCY ** np.arange(len(latest))[::-1]
     weights /= max(weights.sum(), 1.0)
@@ -101,7 +119,11 @@ def _match(history: Array, shown: Array, vectors: Array, kinds: Array, appeal: A
             last = _dot(vector, vectors[other])
             recent += weights[at] * last
             in_category += weights[at] * (kinds[other, 0] == category)
-            first, second, third = max(first, last), max(second, min(first, last)), max(third, min(second, last))
+            first, second, third = (
+                max(first, last),
+                max(second, min(first, last)),
+                max(third, min(second, last)),
+            )
         categories = subcategories = same = 0
         for at in range(len(history)):
             categories += read[0, at] == category
@@ -109,7 +131,12 @@ def _match(history: Array, shown: Array, vectors: Array, kinds: Array, appeal: A
             same += history[at] == article
         row = out[c]
         row[1], row[2], row[3], row[4], row[5] = _dot(vector, mean), recent, last, first, third
-        row[6], row[7], row[8], row[9] = categories / count, subcategories / count, in_category, same > 0 and id != 0
+        row[6], row[7], row[8], row[9] = (
+            categories / count,
+            subcategories / count,
+            in_category,
+            same > 0 and id != 0,
+        )
         row[10] = _dot(vector, appeal[id % len(appeal)]) if len(appeal) else 0
 
 
@@ -119,7 +146,9 @@ def _count(seen: Array, row: Array) -> None:
     at = _MATCHES
     for counter in READS, EXPOSURES:
         for h in range(_LIVES):
-            row[at + h] = np.log(seen[counter * _LIVES + h] / (seen[(4 + counter) * _LIVES + h] + SHARE_PRIOR) + 1e-4)
+            row[at + h] = np.log(
+                seen[counter * _LIVES + h] / (seen[(4 + counter) * _LIVES + h] + SHARE_PRIOR) + 1e-4
+            )
         for h in range(_LIVES - 1):
             row[at + _LIVES + h] = row[at + h] - row[at + h + 1]
         at += 2 * _LIVES - 1
@@ -127,13 +156,17 @@ def _count(seen: Array, row: Array) -> None:
     for h in range(_LIVES):
         rate = seen[(4 + CLICKS) * _LIVES + h] / (seen[(4 + LISTS) * _LIVES + h] + 1e-6)
         row[at + 1 + h] = np.log(
-            (seen[CLICKS * _LIVES + h] + RATE_PRIOR) / (seen[LISTS * _LIVES + h] * rate + RATE_PRIOR)
+            (seen[CLICKS * _LIVES + h] + RATE_PRIOR)
+            / (seen[LISTS * _LIVES + h] * rate + RATE_PRIOR)
         )
     at += 1 + _LIVES
     row[at], row[at + 1], row[at + 2] = -np.log1p(seen[_AGE]), seen[_SHOWN], seen[_IN_VISIT]
     row[at + 3] = np.log(seen[_SINCE_SHOWN] + 0.01)
     row[at + 4] = np.log((seen[_SINCE_VISIT] + 0.1) / (seen[_AGE] + 0.1))
-    row[at + 5], row[at + 6] = np.log1p(seen[_READS_SINCE]), np.log((seen[_LAST_AGE] + 0.1) / (seen[_AGE] + 0.1))
+    row[at + 5], row[at + 6] = (
+        np.log1p(seen[_READS_SINCE]),
+        np.log((seen[_LAST_AGE] + 0.1) / (seen[_AGE] + 0.1)),
+    )
 
 
 @njit(cache=True, nogil=True)
@@ -143,7 +176,11 @@ def _fill(
 ) -> None:  # fmt: skip
     n = _OWN_INPUTS
     for r in range(len(shown_offsets) - 1):
-        start, stop, history = shown_offsets[r], shown_offsets[r + 1], read[read_offsets[r] : read_offsets[r + 1]]
+        start, stop, history = (
+            shown_offsets[r],
+            shown_offsets[r + 1],
+            read[read_offsets[r] : read_offsets[r + 1]],
+        )
         _match(history, shown[start:stop], vectors, kinds, appeal, out[start:stop])
         total, best = np.zeros(n), np.full(n, -np.inf)
         for c in range(start, stop):

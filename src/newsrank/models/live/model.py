@@ -49,10 +49,16 @@ class LiveSettings(SignalSettings):
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> Self:
-        inner = {key.removeprefix("content."): x for key, x in given.items() if key not in cls.model_fields}
+        inner = {
+            key.removeprefix("content."): x
+            for key, x in given.items()
+            if key not in cls.model_fields
+        }
         own = {key: value for key, value in given.items() if key in cls.model_fields}
         settings = super().parse(own)
-        settings = settings.model_copy(update={"content_settings": settings.content_settings | inner})
+        settings = settings.model_copy(
+            update={"content_settings": settings.content_settings | inner}
+        )
         settings.of_content()
         return settings
 
@@ -64,9 +70,12 @@ class LiveSettings(SignalSettings):
     def of_content(self) -> Any:
         chosen = entry(self.content)
         if issubclass(chosen.settings, SignalSettings):
-            raise UserError(f"content={self.content} does not match content. Choose a model such as fim or nrms.")
+            raise UserError(
+                f"content={self.content} does not match content. Choose a model such as fim or nrms."
+            )
         shared = self.model_dump(
-            include={"seed", "device", "memory_gb"} | ({"history"} if self.content == FROZEN else set())
+            include={"seed", "device", "memory_gb"}
+            | ({"history"} if self.content == FROZEN else set())
         )
         return chosen.settings.parse(shared | self.content_settings)
 
@@ -77,7 +86,10 @@ class Ranker:
     trees: Trees
 
     def __call__(self, table: Array) -> Array:
-        return sum((np.float32(weight) * table[:, column] for column, weight in self.linear.items()), self.trees(table))
+        return sum(
+            (np.float32(weight) * table[:, column] for column, weight in self.linear.items()),
+            self.trees(table),
+        )
 
 
 class Live(Model):
@@ -101,7 +113,8 @@ class Live(Model):
         self.rankers: dict[str, Ranker] = {}
         for name, saved in prepared.values.get("rankers", {}).items():
             self.rankers[name] = Ranker(
-                dict(saved["linear"]), Trees(prepared.values[f"{name}.txt"], np.array(saved["columns"]))
+                dict(saved["linear"]),
+                Trees(prepared.values[f"{name}.txt"], np.array(saved["columns"])),
             )
 
     def store(self, prepared: Prepared) -> None:
@@ -110,7 +123,9 @@ class Live(Model):
             name: {"linear": list(x.linear.items()), "columns": x.trees.columns.tolist()}
             for name, x in self.rankers.items()
         }
-        prepared.values |= {f"{name}.txt": ranker.trees.text for name, ranker in self.rankers.items()}
+        prepared.values |= {
+            f"{name}.txt": ranker.trees.text for name, ranker in self.rankers.items()
+        }
         prepared.values |= {"rankers": saved, "appeal": self.appeal.tolist()}
 
     @property
@@ -125,15 +140,23 @@ class Live(Model):
         return Signals(delay=self.settings.delay)
 
     def features(self, articles: pl.DataFrame) -> Table:
-        kinds = np.stack([hash_ids(articles[name]) for name in ("category", "subcategory", "id")], 1)
-        kinds[articles["missing"].to_numpy(), 2] = 0  # a server has one encoding for all unknown articles
+        kinds = np.stack(
+            [hash_ids(articles[name]) for name in ("category", "subcategory", "id")], 1
+        )
+        kinds[articles["missing"].to_numpy(), 2] = (
+            0  # a server has one encoding for all unknown articles
+        )
         return self.content.features(articles) | {"kinds": torch.from_numpy(kinds)}
 
     def encode(self, features: Table) -> Table:
-        encoded = self.content.encode({name: column for name, column in features.items() if name != "kinds"})
+        encoded = self.content.encode(
+            {name: column for name, column in features.items() if name != "kinds"}
+        )
         if self.settings.content != FROZEN:
             vectors = self.content.vectors(encoded)
-            encoded["direction"] = torch.zeros(len(features["kinds"]), 1) if vectors is None else F.normalize(vectors)
+            encoded["direction"] = (
+                torch.zeros(len(features["kinds"]), 1) if vectors is None else F.normalize(vectors)
+            )
         return encoded | {"kinds": features["kinds"]}
 
     def vectors(self, encoded: Table) -> Tensor:
@@ -144,21 +167,34 @@ class Live(Model):
         if limit < self.settings.history:
             shorter = replace(requests, histories=requests.histories.last(limit))
         parts = shorter.in_batches(self.content.pairs_per_batch)
-        scores = torch.cat([self.content.score(encoded, part) for part in parts]).float().cpu().numpy()
+        scores = (
+            torch.cat([self.content.score(encoded, part) for part in parts]).float().cpu().numpy()
+        )
         return features.inputs(
-            requests, scores, self.vectors(encoded).cpu().numpy(), encoded["kinds"].numpy(), self.appeal
+            requests,
+            scores,
+            self.vectors(encoded).cpu().numpy(),
+            encoded["kinds"].numpy(),
+            self.appeal,
         )
 
     def choose(self, requests: Requests) -> list[tuple[str, Array | slice]]:
         """Each ranker in use, and its candidates: the best whose signals are fresh."""
         kind = "pool" if requests.whole_pool else "shown"
-        names = [name if (name := f"{kind}-{x}") in self.rankers else f"shown-{x}" for x in regimes.REGIMES]
+        names = [
+            name if (name := f"{kind}-{x}") in self.rankers else f"shown-{x}"
+            for x in regimes.REGIMES
+        ]
         chosen = (
-            regimes.possible(requests, "shown-exposures" in self.rankers) & [name in self.rankers for name in names]
+            regimes.possible(requests, "shown-exposures" in self.rankers)
+            & [name in self.rankers for name in names]
         ).argmax(1)
         if len(requests) == 1:
             return [(names[chosen[0]], slice(None))]
-        return [(names[at], np.repeat(chosen == at, requests.candidates.lengths)) for at in np.unique(chosen)]
+        return [
+            (names[at], np.repeat(chosen == at, requests.candidates.lengths))
+            for at in np.unique(chosen)
+        ]
 
     def freshness(self, ranker: str, requests: Requests, table: Array) -> Array | float:
         counts = requests.whole_pool and ranker == "shown-none" and "age" in self.settings.signals
@@ -168,5 +204,7 @@ class Live(Model):
         table = self.inputs(encoded, requests)
         scores = np.empty(len(table), np.float32)
         for name, rows in self.choose(requests):
-            scores[rows] = self.rankers[name](table[rows]) + self.freshness(name, requests, table[rows])
+            scores[rows] = self.rankers[name](table[rows]) + self.freshness(
+                name, requests, table[rows]
+            )
         return torch.from_numpy(scores)

@@ -44,7 +44,9 @@ def _is_fresh(totals: Array) -> bool:
 
 @njit(cache=True)
 def _keeps_up(totals: Array, lists: Array) -> bool:
-    return totals[_HOUR] + 1 >= MIN_CLICK_RATE * lists[_HOUR] * totals[_DAYS] / max(lists[_DAYS], 1e-6)
+    return totals[_HOUR] + 1 >= MIN_CLICK_RATE * lists[_HOUR] * totals[_DAYS] / max(
+        lists[_DAYS], 1e-6
+    )
 
 
 @njit(cache=True)
@@ -52,7 +54,9 @@ def _possible(observed: Array, offsets: Array, prefer_exposures: bool) -> Array:
     out = np.ones((len(offsets) - 1, 4), np.bool_)
     for r in range(len(out)):
         totals = np.zeros(4 * _LIVES, np.float32)
-        for c in range(offsets[r], offsets[r + 1]):  # an unknown article has no market, and so no totals
+        for c in range(
+            offsets[r], offsets[r + 1]
+        ):  # an unknown article has no market, and so no totals
             for at in range(len(totals)):
                 totals[at] = max(totals[at], observed[c, len(totals) + at])
         counters = totals.reshape(4, _LIVES)

@@ -36,11 +36,18 @@ FOUND_ARTICLES = 30
 
 
 def _page(name: str, editor: Editor | None, status: int = 200, **values: Any) -> Response:
-    return HTMLResponse(render(f"console/{name}.html", page=name, editor=editor, **values), status, _HEADERS)
+    return HTMLResponse(
+        render(f"console/{name}.html", page=name, editor=editor, **values), status, _HEADERS
+    )
 
 
 def refusal(request: Request, status: int, message: str) -> Response:
-    return _page("sign_in" if status == 401 else "refusal", session.find_editor(request), status, message=message)
+    return _page(
+        "sign_in" if status == 401 else "refusal",
+        session.find_editor(request),
+        status,
+        message=message,
+    )
 
 
 def not_allowed(request: Request, error: Exception) -> Response:
@@ -60,14 +67,22 @@ def _parsed(kind: type[B], values: dict[str, Any]) -> B:
 
 
 @router.post("/sign-in")
-async def sign_in(request: Request, name: Annotated[Name, Form()] = "", key: Annotated[User, Form()] = "") -> Response:
+async def sign_in(
+    request: Request, name: Annotated[Name, Form()] = "", key: Annotated[User, Form()] = ""
+) -> Response:
     session.check_origin(request)
     if request.app.state.keys.role(key.strip().encode()) != "admin":
         raise NotAllowed(401, "That is not the admin key.")
     response, cookie = _go(""), session.new_cookie(request, name.strip() or "admin")
     secure = request.url.scheme == "https"
     response.set_cookie(
-        session.COOKIE, cookie, session.LIFETIME, path="/console", secure=secure, httponly=True, samesite="strict"
+        session.COOKIE,
+        cookie,
+        session.LIFETIME,
+        path="/console",
+        secure=secure,
+        httponly=True,
+        samesite="strict",
     )
     return response
 
@@ -83,9 +98,14 @@ async def sign_out(editor: Signed) -> Response:
 async def overview(request: Request, editor: Signed) -> Response:
     site = site_of(request)
     await request.app.state.chores.record()
-    traffic, last = await asyncio.to_thread(figures.traffic, site.store), site.activity.last_received
+    traffic, last = (
+        await asyncio.to_thread(figures.traffic, site.store),
+        site.activity.last_received,
+    )
     serving = (await admin.list_models(request))["serving"]
-    return _page("overview", editor, **traffic, serving=serving, last_event=last and (now() - last) / 1e6)
+    return _page(
+        "overview", editor, **traffic, serving=serving, last_event=last and (now() - last) / 1e6
+    )
 
 
 @router.get("/articles")
@@ -93,7 +113,10 @@ async def articles(request: Request, editor: Signed, q: Text = "") -> Response:
     site = site_of(request)
     found = await asyncio.to_thread(queries.search_articles, site.store, q.strip(), FOUND_ARTICLES)
     await site.fresh()
-    catalog, rules = site.catalog, [x.rule for x in site.control.rules if (x.expires or NEVER) > now()]
+    catalog, rules = (
+        site.catalog,
+        [x.rule for x in site.control.rules if (x.expires or NEVER) > now()],
+    )
     rows = [
         {
             "id": x.id,
@@ -128,7 +151,11 @@ async def add_rule(request: Request, editor: Signed) -> Response:
     if form.get("kind") != "pin":  # an article's buttons share one form
         form.pop("position", None)
     try:
-        expires = datetime.now(UTC) + timedelta(hours=float(str(form.pop("lasts")))) if "lasts" in form else None
+        expires = (
+            datetime.now(UTC) + timedelta(hours=float(str(form.pop("lasts"))))
+            if "lasts" in form
+            else None
+        )
     except (ValueError, OverflowError):
         raise UserError("A rule's length must be a number of hours.") from None
     await admin.add_rule(request, _parsed(Rule, form | {"author": editor.name, "expires": expires}))
@@ -142,7 +169,9 @@ async def undo_rule(request: Request, editor: Signed, id: admin.Number) -> Respo
 
 
 @router.get("/preview")
-async def preview(request: Request, editor: Signed, user: Text = "", market: Text = "", article: Text = "") -> Response:
+async def preview(
+    request: Request, editor: Signed, user: Text = "", market: Text = "", article: Text = ""
+) -> Response:
     desk, ask = request.app.state.desk, _parsed(Recommend, {"user": user.strip(), "market": market})
     if article:
         await asyncio.to_thread(importlib.import_module, "lightgbm")  # or answers would wait for it
@@ -157,42 +186,65 @@ async def preview(request: Request, editor: Signed, user: Text = "", market: Tex
         "markets": sorted(filter(None, desk.catalog.markets)),
     }
     return _page(
-        "preview", editor, **values, answer=answer, items=reasons.described(desk, answer["items"]), why=why, read=read
+        "preview",
+        editor,
+        **values,
+        answer=answer,
+        items=reasons.described(desk, answer["items"]),
+        why=why,
+        read=read,
     )
 
 
 @router.get("/requests")
 async def requests(request: Request, editor: Signed, id: Text = "", user: Text = "") -> Response:
     await request.app.state.chores.record()
-    found = await asyncio.to_thread(queries.find_answers, site_of(request).store, id.strip(), user.strip())
-    answers = [row._asdict() | {"when": f"{to_datetime(row.time):%Y-%m-%d %H:%M:%S} UTC"} for row in found]
-    items = reasons.described(request.app.state.desk, answers[0]["items"]) if id and answers else None
+    found = await asyncio.to_thread(
+        queries.find_answers, site_of(request).store, id.strip(), user.strip()
+    )
+    answers = [
+        row._asdict() | {"when": f"{to_datetime(row.time):%Y-%m-%d %H:%M:%S} UTC"} for row in found
+    ]
+    items = (
+        reasons.described(request.app.state.desk, answers[0]["items"]) if id and answers else None
+    )
     return _page("requests", editor, id=id, user=user, answers=answers, items=items)
 
 
 @router.get("/flights")
 async def flights(request: Request, editor: Signed) -> Response:
     models = dict.fromkeys(
-        [*(model["name"] for model in (await admin.list_models(request))["models"]), *BASELINES, EXTERNAL]
+        [
+            *(model["name"] for model in (await admin.list_models(request))["models"]),
+            *BASELINES,
+            EXTERNAL,
+        ]
     )
     return _page("flights", editor, flights=await admin.list_flights(request), models=list(models))
 
 
 @router.post("/flights")
-async def start_flight(request: Request, editor: Signed, name: Annotated[admin.Slug, Form()]) -> Response:
+async def start_flight(
+    request: Request, editor: Signed, name: Annotated[admin.Slug, Form()]
+) -> Response:
     form = await request.form()
     arms = [
         {key: form.get(f"{arm}_{key}") for key in ("model", "share")} | {"name": arm}
         for arm in ("control", "treatment")
     ]
-    markets = [market.strip() for market in str(form.get("markets", "")).split(",") if market.strip()]
+    markets = [
+        market.strip() for market in str(form.get("markets", "")).split(",") if market.strip()
+    ]
     await admin.start_flight(request, name, _parsed(FlightPlan, {"arms": arms, "markets": markets}))
     return _go(f"/flights/{quote(name)}")
 
 
 @router.get("/flights/{name}")
 async def flight(
-    request: Request, editor: Signed, name: admin.FlightName, id: Annotated[int | None, Query(ge=0, lt=2**63)] = None
+    request: Request,
+    editor: Signed,
+    name: admin.FlightName,
+    id: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
 ) -> Response:
     report = await admin.report_flight(request, name, 0.05, id)
     plots = {arm["name"]: figures.gain_plot(report, arm["name"]) for arm in report["arms"][1:]}
@@ -203,5 +255,9 @@ async def flight(
 async def stop_flight(
     request: Request, editor: Signed, name: admin.FlightName, arm: Annotated[Name, Form()] = ""
 ) -> Response:
-    await (admin.promote(request, name, _parsed(Promotion, {"arm": arm})) if arm else admin.stop_flight(request, name))
+    await (
+        admin.promote(request, name, _parsed(Promotion, {"arm": arm}))
+        if arm
+        else admin.stop_flight(request, name)
+    )
     return _go(f"/flights/{quote(name)}")

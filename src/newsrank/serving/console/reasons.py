@@ -49,14 +49,21 @@ def why_not(desk: Desk, ask: Recommend, id: str, listed: list[dict[str, Any]]) -
     market, (row,) = desk.market(ask, visit), catalog.find([id])
     engine = desk.site.engines.get(desk.choose(ask, market)[0]) or desk.site.engines[FALLBACK]
     shelf = desk.shelf(engine, market, visit.time)
-    lister, record, place = Lister(shelf, visit), catalog.records[row], [item["id"] for item in listed]
+    lister, record, place = (
+        Lister(shelf, visit),
+        catalog.records[row],
+        [item["id"] for item in listed],
+    )
     result: dict[str, Any] = {"title": catalog.title(row) or id, "signals": [], "clicks": []}
     if record is None:
         return result | {"verdict": "The server has no article with this id."}
     obstacles = (
         (record.deleted, "It was deleted."),
         (shelf.rules.blocked[row], "An editor's rule blocks it."),
-        (shelf.withheld[row], f"It is embargoed until {to_datetime(record.published or 0):%Y-%m-%d %H:%M} UTC."),
+        (
+            shelf.withheld[row],
+            f"It is embargoed until {to_datetime(record.published or 0):%Y-%m-%d %H:%M} UTC.",
+        ),
         (not engine.encoded[row], "It has only just arrived, and is still being encoded."),
         (not shelf.available[row], f"It belongs to the market {record.market!r}."),
         (row in read, "The reader has read it."),
@@ -72,7 +79,9 @@ def why_not(desk: Desk, ask: Recommend, id: str, listed: list[dict[str, Any]]) -
         }
 
     offered = lister.offer(shelf.narrowed.without(read), ask.k).candidates.values
-    request = visit.request(np.union1d(offered, [row]), engine.scorer, shelf.signals, whole_pool=True)
+    request = visit.request(
+        np.union1d(offered, [row]), engine.scorer, shelf.signals, whole_pool=True
+    )
     at, scores = int(np.searchsorted(request.candidates.values, row)), lister.scores(request)
     rank = best_first(request, scores, engine.scorer.hashes).tolist().index(at) + 1
     page = Page(shelf.rules, ask.k, ())
@@ -91,10 +100,15 @@ def why_not(desk: Desk, ask: Recommend, id: str, listed: list[dict[str, Any]]) -
         )
     alone = engine.model.protocol == "static"  # its score doesn't depend on the other candidates
     falls = effects(
-        engine.scorer, visit.request(np.array([row]), engine.scorer, None) if alone else request, CLICKS_TRIED
+        engine.scorer,
+        visit.request(np.array([row]), engine.scorer, None) if alone else request,
+        CLICKS_TRIED,
     )[1][:, 0 if alone else at]
     latest = request.histories.values[len(request.histories.values) - len(falls) :]
-    clicks = [{"title": catalog.title(latest[n]), "effect": float(falls[n])} for n in np.argsort(-falls)[:5]]
+    clicks = [
+        {"title": catalog.title(latest[n]), "effect": float(falls[n])}
+        for n in np.argsort(-falls)[:5]
+    ]
     return result | {
         "verdict": verdict,
         "clicks": clicks,

@@ -37,8 +37,14 @@ def find_editor(request: Request) -> Editor | None:
         hmac.compare_digest(signature.encode(), _sign(request, claim).encode())
         and int(claim.partition(".")[0]) > time.time()
     ):
-        return Editor(base64.b16decode(claim.partition(".")[2]).decode(), _sign(request, f"form {claim}"))
-    return Editor("admin", _sign(request, "form admin")) if request.scope.get("role") == "admin" else None
+        return Editor(
+            base64.b16decode(claim.partition(".")[2]).decode(), _sign(request, f"form {claim}")
+        )
+    return (
+        Editor("admin", _sign(request, "form admin"))
+        if request.scope.get("role") == "admin"
+        else None
+    )
 
 
 def check_origin(request: Request) -> None:
@@ -55,6 +61,10 @@ async def signed_in(request: Request) -> Editor:
         raise NotAllowed(401, "")
     if request.method == "POST":
         check_origin(request)
-        if not hmac.compare_digest(str((await request.form()).get("token", "")).encode(), editor.token.encode()):
-            raise NotAllowed(403, "This form is out of date, or was sent from another site. Open the page again.")
+        if not hmac.compare_digest(
+            str((await request.form()).get("token", "")).encode(), editor.token.encode()
+        ):
+            raise NotAllowed(
+                403, "This form is out of date, or was sent from another site. Open the page again."
+            )
     return editor
