@@ -8,7 +8,8 @@ import numpy as np
 from measure import DATA, command, row, seconds, yardstick
 
 import newsrank
-from newsrank.data.dataset import DAY, Events
+from newsrank.core.time import DAY
+from newsrank.data.events import Events
 from newsrank.evaluation.metrics import per_impression
 from newsrank.evaluation.scoring import requests_of
 from newsrank.models.live.features import GROUPS

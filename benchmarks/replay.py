@@ -8,7 +8,8 @@ from measure import DATA, row
 from serving import server
 
 import newsrank
-from newsrank.data.dataset import EVENT_TYPES, NEVER, Events, to_datetime
+from newsrank.core.time import NEVER, to_datetime
+from newsrank.data.events import EVENT_TYPES, Events
 from newsrank.signals.replay import Replay
 from newsrank.signals.state import Signals
 

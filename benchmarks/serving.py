@@ -21,7 +21,7 @@ import uvloop
 from measure import row
 
 import newsrank
-from newsrank.data.dataset import DAY, HOUR, now, to_datetime
+from newsrank.core.time import DAY, HOUR, now, to_datetime
 from newsrank.data.simulator.world import World
 
 READERS, READS, KEY = 100_000, 5, "benchmark"

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import newsrank
+from newsrank.core.time import DAY, HOUR, to_datetime
 from newsrank.data.assemble import Assembly, Log
-from newsrank.data.dataset import DAY, HOUR, Events, to_datetime
+from newsrank.data.events import Events
 from newsrank.data.ids import IdIndex
 from newsrank.evaluation.metrics import per_impression
 from newsrank.models.live.trees import DEPTH, Trees

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from servers import ADMIN_KEY, SITE_KEY, Server, query
 
 import newsrank
-from newsrank.data.dataset import to_datetime
+from newsrank.core.time import to_datetime
 from newsrank.serving import guard
 
 IDS = [f"a{n}" for n in range(30)]

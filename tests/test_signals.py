@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from newsrank.data.dataset import CLICK, DAY, HOUR, MINUTE, NEVER, PAGEVIEW, SECOND, SHOWN, Events
+from newsrank.core.time import DAY, HOUR, MINUTE, NEVER, SECOND
+from newsrank.data.events import CLICK, PAGEVIEW, SHOWN, Events
 from newsrank.data.ragged import Ragged
 from newsrank.signals.kernels import CLICKS, READS
 from newsrank.signals.replay import Replay

@@ -17,7 +17,8 @@ from helpers import ROOT, eventually
 from servers import query
 
 import newsrank
-from newsrank.data.dataset import CLICK, now
+from newsrank.core.time import now
+from newsrank.data.events import CLICK
 from newsrank.store import schema
 from newsrank.store.database import Database
 

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import newsrank
 from newsrank import UserError
-from newsrank.data.dataset import CLICK, DAY, SHOWN, to_datetime
+from newsrank.core.time import DAY, to_datetime
+from newsrank.data.events import CLICK, SHOWN
 from newsrank.retrieval.negatives import with_negatives
 
 ARTICLES = pl.DataFrame(

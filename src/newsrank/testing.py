@@ -14,9 +14,11 @@ import numpy as np
 import polars as pl
 import torch
 
+from newsrank.core.time import DAY, MINUTE, to_datetime
 from newsrank.data.articles import as_articles
 from newsrank.data.assemble import Assembly, Log
-from newsrank.data.dataset import DAY, MINUTE, Dataset, Events, to_datetime
+from newsrank.data.dataset import Dataset
+from newsrank.data.events import Events
 from newsrank.data.ragged import Ragged
 from newsrank.models.registry import entry
 from newsrank.recommender.recommender import Recommender

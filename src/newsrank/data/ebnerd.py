@@ -9,9 +9,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from newsrank.core.time import ALWAYS
 from newsrank.data.articles import as_articles
 from newsrank.data.assemble import Assembly, Log
-from newsrank.data.dataset import ALWAYS, PAGEVIEW, Dataset, Events
+from newsrank.data.dataset import Dataset
+from newsrank.data.events import PAGEVIEW, Events
 from newsrank.data.files import Sources, read_parquet, refuse
 from newsrank.data.ragged import Ragged, batches
 from newsrank.errors import UserError

@@ -5,12 +5,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from newsrank.data.dataset import Requests
 from newsrank.data.ragged import Array
 
 
 def hash_ids(ids: Iterable[str]) -> Array:
-    return np.fromiter((zlib.crc32(id.encode()) for id in ids), np.int64)
+    return np.fromiter(map(hash_id, ids), np.int64)
 
 
 def mix(a: Array, b: Array | int) -> Array:
@@ -21,9 +20,5 @@ def mix(a: Array, b: Array | int) -> Array:
     return (x ^ x >> np.uint64(31)).view(np.int64)
 
 
-def lots(requests: Requests, article_hashes: Array, salt: int = 0) -> Array:
-    """A number from 0 to 1 per candidate, which tells nothing of its label, position or id."""
-    draws = mix(mix(hash_ids(requests.users), requests.times), salt)[requests.candidates.rows]
-    return (
-        mix(draws, article_hashes[requests.candidates.values]).view(np.uint64) >> np.uint64(11)
-    ) / 2.0**53
+def hash_id(id: str) -> int:
+    return zlib.crc32(id.encode())

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from newsrank.data.dataset import ANONYMOUS, SPLITS, Dataset, Events, Impressions
+from newsrank.data.dataset import SPLITS, Dataset
+from newsrank.data.events import ANONYMOUS, Events
+from newsrank.data.impressions import Impressions
 from newsrank.data.ragged import Array, Ragged, offsets_of
 from newsrank.errors import UserError, unknown
 

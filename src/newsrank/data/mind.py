@@ -9,7 +9,8 @@ import polars as pl
 
 from newsrank.data.articles import as_articles
 from newsrank.data.assemble import Assembly, Log
-from newsrank.data.dataset import Dataset, Events
+from newsrank.data.dataset import Dataset
+from newsrank.data.events import Events
 from newsrank.data.files import Sources, read_lines, refuse
 from newsrank.data.ragged import Ragged, offsets_of
 from newsrank.errors import UserError

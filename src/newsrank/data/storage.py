@@ -5,8 +5,10 @@ from pathlib import Path
 
 import polars as pl
 
-from newsrank.data.dataset import Dataset, Events, Impressions
+from newsrank.data.dataset import Dataset
+from newsrank.data.events import Events
 from newsrank.data.files import read_parquet
+from newsrank.data.impressions import Impressions
 from newsrank.data.ragged import Ragged, offsets_of
 from newsrank.output import StrPath, new_folder, read_manifest
 

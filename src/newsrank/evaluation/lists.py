@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from newsrank.data.dataset import Dataset, Impressions, Protocol
+from newsrank.data.dataset import Dataset
+from newsrank.data.impressions import Impressions, Protocol
 from newsrank.data.info import seen_before
 from newsrank.data.ragged import Array
 from newsrank.errors import UserError

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from newsrank.data.dataset import Dataset, Impressions, Protocol, Requests
+from newsrank.data.dataset import Dataset
+from newsrank.data.impressions import Impressions, Protocol
 from newsrank.data.ragged import Ragged
+from newsrank.data.requests import Requests
 from newsrank.errors import UserError
 from newsrank.evaluation.scoring import replay_for
 from newsrank.evaluation.variety import Variety

@@ -5,9 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from newsrank.data.dataset import NEVER, Dataset, Impressions, Protocol, Requests
+from newsrank.core.time import NEVER
+from newsrank.data.dataset import Dataset
 from newsrank.data.hashing import hash_ids, mix
+from newsrank.data.impressions import Impressions, Protocol
 from newsrank.data.ragged import Array, batches
+from newsrank.data.requests import Requests
 from newsrank.errors import UserError
 from newsrank.models.base import Model
 from newsrank.models.scorer import Scorer

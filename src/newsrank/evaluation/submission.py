@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from newsrank.data.dataset import Dataset, Impressions, Protocol
+from newsrank.data.dataset import Dataset
+from newsrank.data.impressions import Impressions, Protocol
 from newsrank.data.ragged import Array, batches
 from newsrank.evaluation.scoring import scored
 from newsrank.models.scorer import Scorer

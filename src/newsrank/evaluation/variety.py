@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from newsrank.data.dataset import SHOWN, Dataset
+from newsrank.data.dataset import Dataset
+from newsrank.data.events import SHOWN
 from newsrank.data.ragged import Array, Ragged
 
 

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from newsrank.data.dataset import Protocol, Requests
+from newsrank.data.impressions import Protocol
+from newsrank.data.requests import Requests
 from newsrank.ops.packed import Table, concat
 from newsrank.signals.state import Signals
 

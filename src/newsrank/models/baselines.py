@@ -6,8 +6,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from newsrank.data.dataset import Requests
-from newsrank.data.hashing import hash_ids, lots
+from newsrank.data.hashing import hash_ids
+from newsrank.data.requests import Requests, tie_breakers
 from newsrank.models.base import Model
 from newsrank.models.prepared import Prepared, TrainingData
 from newsrank.models.settings import Settings
@@ -27,7 +27,9 @@ class Random(Model):
 
     def score(self, encoded: Table, requests: Requests) -> Tensor:
         return torch.from_numpy(
-            lots(requests, encoded["hash"].numpy(), self.settings.seed + 1).astype(np.float32)
+            tie_breakers(requests, encoded["hash"].numpy(), self.settings.seed + 1).astype(
+                np.float32
+            )
         )
 
 

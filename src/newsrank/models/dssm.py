@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from newsrank.data.dataset import Requests
 from newsrank.data.ragged import Ragged
+from newsrank.data.requests import Requests
 from newsrank.models.base import Model
 from newsrank.models.inputs import Text
 from newsrank.models.prepared import Prepared

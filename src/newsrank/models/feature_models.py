@@ -14,7 +14,7 @@ import polars as pl
 import torch
 from torch import Tensor, nn
 
-from newsrank.data.dataset import Requests
+from newsrank.data.requests import Requests
 from newsrank.models.base import Model
 from newsrank.models.prepared import Prepared
 from newsrank.models.settings import Count, Several, WordSettings

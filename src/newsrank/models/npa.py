@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 from torch import Tensor, nn
 
-from newsrank.data.dataset import Requests
 from newsrank.data.ragged import Array, Ragged
+from newsrank.data.requests import Requests
 from newsrank.models.inputs import Lookup, readers
 from newsrank.models.prepared import Prepared
 from newsrank.models.settings import Count, Rate

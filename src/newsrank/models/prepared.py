@@ -10,7 +10,8 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from newsrank.data.dataset import Dataset, Impressions
+from newsrank.data.dataset import Dataset
+from newsrank.data.impressions import Impressions
 from newsrank.data.ragged import Array, batches
 
 T = TypeVar("T")

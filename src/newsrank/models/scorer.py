@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 import torch
 
-from newsrank.data.dataset import Requests
 from newsrank.data.hashing import hash_ids
 from newsrank.data.ragged import Array, grown
+from newsrank.data.requests import Requests
 from newsrank.models.base import Model
 from newsrank.ops.packed import Table, to_device
 from newsrank.ops.states import States

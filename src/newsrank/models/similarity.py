@@ -4,7 +4,7 @@ import polars as pl
 import torch.nn.functional as F
 from torch import Tensor
 
-from newsrank.data.dataset import Requests
+from newsrank.data.requests import Requests
 from newsrank.models.base import Model
 from newsrank.models.inputs import Text, language_model, training_sample
 from newsrank.models.prepared import Prepared

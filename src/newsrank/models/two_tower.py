@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from newsrank.data.dataset import Requests
 from newsrank.data.ragged import Array
+from newsrank.data.requests import Requests
 from newsrank.models.base import Model
 from newsrank.models.prepared import Prepared
 from newsrank.models.settings import Count, PlmSettings, WordSettings

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from newsrank.data.dataset import Dataset, Impressions, Protocol
+from newsrank.data.dataset import Dataset
+from newsrank.data.impressions import Impressions, Protocol
 from newsrank.data.ragged import Array
 from newsrank.errors import UserError
 from newsrank.evaluation.lists import measure, summarise

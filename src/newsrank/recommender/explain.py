@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 import torch
 
-from newsrank.data.dataset import Requests
 from newsrank.data.ragged import Array, Ragged
+from newsrank.data.requests import Requests
 from newsrank.models.base import Model
 from newsrank.models.fim.model import Fim
 from newsrank.models.live.features import INPUTS

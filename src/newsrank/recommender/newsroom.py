@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from newsrank.core.time import NEVER, now, to_time
 from newsrank.data.articles import as_articles
-from newsrank.data.dataset import ANONYMOUS, NEVER, Dataset, Events, now, to_time
+from newsrank.data.dataset import Dataset
+from newsrank.data.events import ANONYMOUS, Events
 from newsrank.data.ragged import Array
 from newsrank.errors import UserError, unknown
 from newsrank.models.base import Model

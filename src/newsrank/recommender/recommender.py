@@ -7,7 +7,8 @@ from typing import Any, get_args
 import numpy as np
 import polars as pl
 
-from newsrank.data.dataset import Dataset, Protocol
+from newsrank.data.dataset import Dataset
+from newsrank.data.impressions import Protocol
 from newsrank.data.load import as_dataset
 from newsrank.data.markets import only_market
 from newsrank.data.ragged import Array

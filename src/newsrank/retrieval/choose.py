@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from newsrank.data.dataset import HOUR, Requests
-from newsrank.data.hashing import hash_ids, lots, mix
+from newsrank.core.time import HOUR
+from newsrank.data.hashing import hash_ids, mix
 from newsrank.data.ragged import Array, Ragged
+from newsrank.data.requests import Requests, tie_breakers
 from newsrank.models.scorer import Scorer
 from newsrank.retrieval.pool import Pool
 from newsrank.signals.state import Signals
@@ -69,7 +70,7 @@ def best_first(requests: Requests, scores: Array, hashes: Array) -> Array:
     if len(same):
         places = np.union1d(same, same + 1)
         tied = order[places]
-        order[places] = tied[np.lexsort((lots(requests, hashes)[tied], key[tied]))]
+        order[places] = tied[np.lexsort((tie_breakers(requests, hashes)[tied], key[tied]))]
     return order
 
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 from numba import njit
 
-from newsrank.data.dataset import MINUTE, Dataset, Impressions
+from newsrank.core.time import MINUTE
+from newsrank.data.dataset import Dataset
+from newsrank.data.impressions import Impressions
 from newsrank.data.ragged import Array, Ragged, offsets_of
 from newsrank.retrieval.pool import MAX_AGE, Pool, recommendable
 from newsrank.signals.replay import Replay

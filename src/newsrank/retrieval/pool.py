@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numba import njit
 
-from newsrank.data.dataset import HOUR, NEVER
+from newsrank.core.time import HOUR, NEVER
 from newsrank.data.ragged import Array
 from newsrank.signals.state import Signals
 

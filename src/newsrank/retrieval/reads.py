@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from newsrank.data.dataset import MINUTE, Dataset, Impressions, Protocol
+from newsrank.core.time import MINUTE
+from newsrank.data.dataset import Dataset
+from newsrank.data.impressions import Impressions, Protocol
 from newsrank.data.ragged import Array
 from newsrank.retrieval.choose import Visit
 from newsrank.retrieval.pool import Pool, recommendable

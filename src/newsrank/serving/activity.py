@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load, save
 
-from newsrank.data.dataset import ANONYMOUS, SHOWN, Events
+from newsrank.data.events import ANONYMOUS, SHOWN, Events
 from newsrank.data.ragged import Array, Ragged, offsets_of
 from newsrank.data.tables.visits import RELOAD
 from newsrank.serving.catalog import Catalog

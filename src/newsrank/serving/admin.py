@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request
 
-from newsrank.data.dataset import now, to_datetime, to_time
+from newsrank.core.time import now, to_datetime, to_time
 from newsrank.errors import Conflict, UserError, unknown
 from newsrank.serving.api import commit, site_of
 from newsrank.serving.engines import BASELINES, EXTERNAL, version_of

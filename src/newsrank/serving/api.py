@@ -9,7 +9,8 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic_core import to_json
 
-from newsrank.data.dataset import EVENT_TYPES, now, to_time
+from newsrank.core.time import now, to_time
+from newsrank.data.events import EVENT_TYPES
 from newsrank.serving.chores import article_row
 from newsrank.serving.desk import Desk
 from newsrank.serving.schemas import MAX_BATCH, Answer, Article, Event, Id, Rank, Recommend

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from newsrank.core.time import NEVER
 from newsrank.data.articles import SCHEMA, as_articles
-from newsrank.data.dataset import NEVER
 from newsrank.data.ragged import Array, grown
 
 UNKNOWN = 0

@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 from sqlalchemy.exc import SQLAlchemyError
 
-from newsrank.data.dataset import DAY, now, to_time
+from newsrank.core.time import DAY, now, to_time
 from newsrank.data.feeds import MAX_FEED_BYTES, read_feed
 from newsrank.data.load import split_market
 from newsrank.data.markup import plain_text

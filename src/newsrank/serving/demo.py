@@ -10,7 +10,8 @@ import httpx
 import numpy as np
 import polars as pl
 
-from newsrank.data.dataset import DAY, SECOND, Dataset, now
+from newsrank.core.time import DAY, SECOND, now
+from newsrank.data.dataset import Dataset
 from newsrank.data.simulator.world import World
 from newsrank.data.tables.load import load_tables
 from newsrank.progress import log

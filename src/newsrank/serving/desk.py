@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from newsrank.data.dataset import ANONYMOUS, NEVER, now, to_time
+from newsrank.core.time import NEVER, now, to_time
+from newsrank.data.events import ANONYMOUS
 from newsrank.errors import UserError
 from newsrank.progress import log
 from newsrank.retrieval.choose import Visit

@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 import torch
 
-from newsrank.data.dataset import ANONYMOUS, CLICK, Events, now
+from newsrank.core.time import now
+from newsrank.data.events import ANONYMOUS, CLICK, Events
 from newsrank.data.ragged import Array, grown
 from newsrank.errors import UserError
 from newsrank.models.base import Model

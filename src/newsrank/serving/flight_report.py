@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtrc
 
-from newsrank.data.dataset import CLICK, DAY, PAGEVIEW, SHOWN, now, to_datetime
+from newsrank.core.time import DAY, now, to_datetime
+from newsrank.data.events import CLICK, PAGEVIEW, SHOWN
 from newsrank.serving.sequential import ALPHA, Rate, gain, readers_needed
 from newsrank.store import queries
 from newsrank.store.database import Database

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from newsrank.data.dataset import HOUR, SECOND, Requests
+from newsrank.core.time import HOUR, SECOND
 from newsrank.data.ragged import Array
+from newsrank.data.requests import Requests
 from newsrank.retrieval.choose import NEW, Visit, best_first, newcomers, offer, top
 from newsrank.retrieval.pool import BY_CONTENT, Pool
 from newsrank.serving.catalog import UNKNOWN

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from newsrank.data.dataset import HOUR
+from newsrank.core.time import HOUR
 from newsrank.data.ragged import Array
 from newsrank.serving.catalog import UNKNOWN, Catalog
 from newsrank.text.tokens import letter_grams

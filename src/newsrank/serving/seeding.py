@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from newsrank.data.dataset import ANONYMOUS, DAY, HOUR, NEVER, SHOWN, Dataset, now
+from newsrank.core.time import DAY, HOUR, NEVER, now
+from newsrank.data.dataset import Dataset
+from newsrank.data.events import ANONYMOUS, SHOWN
 from newsrank.data.ragged import Array, Ragged
 from newsrank.retrieval.pool import Pool
 from newsrank.serving.activity import MAX_HISTORY, Activity

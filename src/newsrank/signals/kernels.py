@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from newsrank.data.dataset import CLICK, DAY, HOUR, MINUTE, NEVER, SHOWN
+from newsrank.core.time import DAY, HOUR, MINUTE, NEVER
+from newsrank.data.events import CLICK, SHOWN
 from newsrank.data.ragged import Array
 
 MEMORY = 3 * DAY  # of a reader's log

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from newsrank.data.dataset import ALWAYS, NEVER, Dataset, Events
+from newsrank.core.time import ALWAYS, NEVER
+from newsrank.data.dataset import Dataset
+from newsrank.data.events import Events
 from newsrank.data.ids import IdIndex
 from newsrank.data.ragged import Array
 from newsrank.signals.state import Signals

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from newsrank.data.dataset import ALWAYS, HOUR, NEVER, SECOND, Events
+from newsrank.core.time import ALWAYS, HOUR, NEVER, SECOND
+from newsrank.data.events import Events
 from newsrank.data.ragged import Array, Ragged, for_kernel, grown, offsets_of
 from newsrank.signals import kernels
 from newsrank.signals.kernels import (

@@ -6,8 +6,9 @@ from typing import Any
 import polars as pl
 from sqlalchemy import select
 
+from newsrank.core.time import now
 from newsrank.data.articles import TEXT
-from newsrank.data.dataset import Dataset, now
+from newsrank.data.dataset import Dataset
 from newsrank.store import schema
 from newsrank.store.database import Database, among
 

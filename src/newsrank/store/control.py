@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from newsrank.data.dataset import now
+from newsrank.core.time import now
 from newsrank.errors import Conflict, NotFound
 from newsrank.store import schema
 from newsrank.store.database import Database

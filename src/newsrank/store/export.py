@@ -7,7 +7,8 @@ import polars as pl
 from sqlalchemy import select
 
 from newsrank.data.articles import as_articles
-from newsrank.data.dataset import EVENT_TYPES, Dataset
+from newsrank.data.dataset import Dataset
+from newsrank.data.events import EVENT_TYPES
 from newsrank.data.tables.load import load_tables
 from newsrank.errors import UserError
 from newsrank.store import schema

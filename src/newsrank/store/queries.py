@@ -5,7 +5,8 @@ from typing import Any
 import polars as pl
 from sqlalchemy import JSON, Boolean, Float, Text, case, func, select
 
-from newsrank.data.dataset import NEVER, SHOWN
+from newsrank.core.time import NEVER
+from newsrank.data.events import SHOWN
 from newsrank.store import schema
 from newsrank.store.database import Database
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select
 
-from newsrank.data.dataset import now
+from newsrank.core.time import now
 from newsrank.store import schema
 from newsrank.store.database import Database, among
 

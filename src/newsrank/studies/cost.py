@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from newsrank.data.dataset import Dataset, Impressions
+from newsrank.data.dataset import Dataset
+from newsrank.data.impressions import Impressions
 from newsrank.models.registry import entry
 from newsrank.models.settings import NeuralSettings
 from newsrank.ops.hardware import pick_device

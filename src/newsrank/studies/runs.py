@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from newsrank.data.dataset import Dataset, Impressions
+from newsrank.data.dataset import Dataset
+from newsrank.data.impressions import Impressions
 from newsrank.data.markets import only_market
 from newsrank.data.ragged import Array
 from newsrank.evaluation.lists import measure, summarise

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from newsrank.data.dataset import ANONYMOUS
+from newsrank.data.events import ANONYMOUS
 from newsrank.data.ragged import Array
 
 RESAMPLES = 2000

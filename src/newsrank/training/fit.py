@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from newsrank.data.dataset import Dataset, Impressions
+from newsrank.data.dataset import Dataset
+from newsrank.data.impressions import Impressions
 from newsrank.data.markets import concat_impressions
 from newsrank.data.ragged import Array
 from newsrank.errors import UserError

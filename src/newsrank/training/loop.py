@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from newsrank.data.dataset import Dataset, Impressions
+from newsrank.data.dataset import Dataset
+from newsrank.data.impressions import Impressions
 from newsrank.data.ragged import Array
 from newsrank.errors import Interrupted, UserError
 from newsrank.evaluation.metrics import means, per_impression

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from newsrank.data.dataset import Dataset, Impressions, Protocol, Requests
+from newsrank.data.dataset import Dataset
+from newsrank.data.impressions import Impressions, Protocol
 from newsrank.data.ragged import Array, Ragged, grown
+from newsrank.data.requests import Requests
 from newsrank.errors import UserError
 from newsrank.evaluation.scoring import replay_for, requests_of
 from newsrank.models.live import regimes

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from newsrank.data.dataset import Requests
 from newsrank.data.ragged import Array
+from newsrank.data.requests import Requests
 from newsrank.ops import team
 from newsrank.ops.packed import Packed, Table, concat, take, to_device
 

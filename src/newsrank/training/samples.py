@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from newsrank.data.dataset import ANONYMOUS, Dataset, Impressions, Requests
+from newsrank.data.dataset import Dataset
+from newsrank.data.events import ANONYMOUS
+from newsrank.data.impressions import Impressions
 from newsrank.data.ragged import Array, Ragged, offsets_of
+from newsrank.data.requests import Requests
 from newsrank.models.settings import NeuralSettings
 
 HELD_OUT_SHARE = 0.1  # the end of train, for early stopping

@@ -6,8 +6,8 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
+from newsrank.core.time import DAY, HOUR, SECOND, to_time
 from newsrank.data.articles import as_articles
-from newsrank.data.dataset import DAY, HOUR, SECOND, to_time
 from newsrank.data.ragged import Array, Ragged, offsets_of
 from newsrank.data.simulator.headlines import TOPICS, headline, subject
 

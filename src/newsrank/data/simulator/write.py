@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from newsrank.data.dataset import DAY, SECOND
+from newsrank.core.time import DAY, SECOND
 from newsrank.data.ragged import Array, Ragged
 from newsrank.data.simulator.world import DAYS, SIZES, START, World
 from newsrank.errors import unknown

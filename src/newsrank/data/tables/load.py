@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from newsrank.core.time import DAY
 from newsrank.data.assemble import Assembly, Log
-from newsrank.data.dataset import DAY, SHOWN, Dataset, Events
+from newsrank.data.dataset import Dataset
+from newsrank.data.events import SHOWN, Events
 from newsrank.data.ragged import Array, Ragged
 from newsrank.data.tables import visits
 from newsrank.data.tables.columns import Columns

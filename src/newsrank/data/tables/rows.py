@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
+from newsrank.core.time import DAY
 from newsrank.data.articles import as_articles
 from newsrank.data.assemble import Assembly
-from newsrank.data.dataset import CLICK, DAY, PAGEVIEW, SHOWN
+from newsrank.data.events import CLICK, PAGEVIEW, SHOWN
 from newsrank.data.ids import IdIndex
 from newsrank.data.markup import address, plain_text
 from newsrank.data.ragged import Array

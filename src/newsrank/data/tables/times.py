@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import numpy as np
 import polars as pl
 
-from newsrank.data.dataset import DAY, HOUR, MINUTE, SECOND
+from newsrank.core.time import DAY, HOUR, MINUTE, SECOND
 from newsrank.data.tables.report import Report
 from newsrank.errors import UserError
 

@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 
-from newsrank.data.dataset import ANONYMOUS, CLICK, MINUTE, PAGEVIEW, SHOWN
+from newsrank.core.time import MINUTE
+from newsrank.data.events import ANONYMOUS, CLICK, PAGEVIEW, SHOWN
 from newsrank.data.tables.report import Report
 from newsrank.errors import UserError
 

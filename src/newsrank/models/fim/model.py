@@ -15,8 +15,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from newsrank.data.dataset import Requests
 from newsrank.data.ragged import Ragged
+from newsrank.data.requests import Requests
 from newsrank.models.base import Model
 from newsrank.models.fim.fast_head import fast_scores
 from newsrank.models.fim.head import Head

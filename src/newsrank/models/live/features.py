@@ -5,8 +5,8 @@ from typing import Literal, get_args
 import numpy as np
 from numba import njit
 
-from newsrank.data.dataset import Requests
 from newsrank.data.ragged import Array, for_kernel
+from newsrank.data.requests import Requests
 from newsrank.ops.hardware import in_parallel
 from newsrank.signals.kernels import CLICKS, EXPOSURES, LISTS, OWN, READS
 from newsrank.signals.state import HALF_LIVES

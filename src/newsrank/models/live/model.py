@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from newsrank.data.dataset import Requests
 from newsrank.data.hashing import hash_ids
 from newsrank.data.ragged import Array
+from newsrank.data.requests import Requests
 from newsrank.errors import UserError
 from newsrank.models.base import Model
 from newsrank.models.baselines import SignalSettings

@@ -3,8 +3,8 @@
 import numpy as np
 from numba import njit
 
-from newsrank.data.dataset import Requests
 from newsrank.data.ragged import Array, for_kernel
+from newsrank.data.requests import Requests
 from newsrank.models.live.features import GROUPS, Group
 from newsrank.signals.kernels import CLICKS, LISTS, READS
 from newsrank.signals.state import HALF_LIVES

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from newsrank.data.dataset import CLICK, DAY, HOUR, MINUTE, SHOWN, now, to_datetime
+from newsrank.core.time import DAY, HOUR, MINUTE, now, to_datetime
+from newsrank.data.events import CLICK, SHOWN
 from newsrank.store import queries
 from newsrank.store.database import Database
 

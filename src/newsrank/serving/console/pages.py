@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, Form, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import BaseModel, ValidationError
 
-from newsrank.data.dataset import HOUR, NEVER, now, to_datetime
+from newsrank.core.time import HOUR, NEVER, now, to_datetime
 from newsrank.errors import UserError
 from newsrank.pages import render
 from newsrank.serving import admin

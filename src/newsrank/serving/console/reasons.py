@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from newsrank.data.dataset import HOUR, to_datetime
+from newsrank.core.time import HOUR, to_datetime
 from newsrank.recommender.explain import contributions, effects
 from newsrank.retrieval.choose import best_first
 from newsrank.serving.desk import Desk

@@ -1,0 +1,1 @@
+"""Time, ragged arrays, hashing, errors, atomic output and progress."""
