@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from newsrank.serving.sequential import Rate, gain, readers_needed
+from newsrank.serving.flights.statistics import Rate, gain, readers_needed
 
 DAYS = 14
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from measure import DATA, row, yardstick
 
 import newsrank
-from newsrank.cache import BlobCache
+from newsrank.core.cache import BlobCache
 from newsrank.models.registry import entries
 from newsrank.text.language_model import shared_states
 

@@ -12,7 +12,7 @@ import polars as pl
 from measure import command, row, seconds, sets
 from sklearn.metrics import ndcg_score, roc_auc_score
 
-from newsrank.data.ragged import Ragged
+from newsrank.core.ragged import Ragged
 from newsrank.evaluation.metrics import per_impression
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"  # so that the one-off encoding, which is linear, doesn't drown the rest

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import newsrank
 from newsrank.cli import main
-from newsrank.progress import log
+from newsrank.core.progress import log
 
 settings.register_profile(
     "seeded",

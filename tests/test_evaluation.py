@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import ndcg_score, roc_auc_score
 
 import newsrank
-from newsrank.data.ragged import Ragged
+from newsrank.core.ragged import Ragged
 from newsrank.evaluation.metrics import means, per_impression
 
 

@@ -8,10 +8,10 @@ from helpers import TINY
 from transformers import AutoModel
 
 import newsrank
+from newsrank.core.ragged import Ragged
 from newsrank.data.articles import as_articles
-from newsrank.data.ragged import Ragged
 from newsrank.data.requests import Requests
-from newsrank.models.fim.model import newest_first
+from newsrank.models.neural.fim.model import newest_first
 from newsrank.models.user_encoders import Gru
 from newsrank.ops.attention import padded_self_attention, self_attention
 from newsrank.ops.packed import Packed

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import newsrank
+from newsrank.core.ragged import Ragged
 from newsrank.data.articles import as_articles
-from newsrank.data.ragged import Ragged
 from newsrank.ops.packed import Packed
 from newsrank.testing import planted_log
 

@@ -15,7 +15,7 @@ from servers import ADMIN_KEY, SITE_KEY, Server, query
 
 import newsrank
 from newsrank.core.time import to_datetime
-from newsrank.serving import guard
+from newsrank.serving.http import guard
 
 IDS = [f"a{n}" for n in range(30)]
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from newsrank.core.ragged import Ragged
 from newsrank.core.time import DAY, HOUR, MINUTE, NEVER, SECOND
 from newsrank.data.events import CLICK, PAGEVIEW, SHOWN, Events
-from newsrank.data.ragged import Ragged
 from newsrank.signals.kernels import CLICKS, READS
 from newsrank.signals.replay import Replay
 from newsrank.signals.state import Observed, Signals

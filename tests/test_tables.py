@@ -13,7 +13,7 @@ import newsrank
 from newsrank import UserError
 from newsrank.core.time import DAY, to_datetime
 from newsrank.data.events import CLICK, SHOWN
-from newsrank.retrieval.negatives import with_negatives
+from newsrank.ranking.negatives import with_negatives
 
 ARTICLES = pl.DataFrame(
     {

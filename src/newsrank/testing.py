@@ -14,12 +14,12 @@ import numpy as np
 import polars as pl
 import torch
 
+from newsrank.core.ragged import Ragged
 from newsrank.core.time import DAY, MINUTE, to_datetime
 from newsrank.data.articles import as_articles
 from newsrank.data.assemble import Assembly, Log
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import Events
-from newsrank.data.ragged import Ragged
 from newsrank.models.registry import entry
 from newsrank.recommender.recommender import Recommender
 from newsrank.recommender.train import train

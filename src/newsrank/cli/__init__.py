@@ -12,8 +12,8 @@ import typer
 
 from newsrank.cli import datasets, demo, models, serve, studies, use
 from newsrank.cli.show import printable
-from newsrank.errors import Interrupted, UserError, WorkerLost
-from newsrank.progress import console, log
+from newsrank.core.errors import Interrupted, UserError, WorkerLost
+from newsrank.core.progress import console, log
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from newsrank.cli import options, show
 from newsrank.cli.options import Data, Force, Json, Output
-from newsrank.errors import UserError
-from newsrank.output import check_output
+from newsrank.core.errors import UserError
+from newsrank.core.output import check_output
 
 
 def import_(
@@ -85,7 +85,7 @@ def import_(
             from newsrank.store.export import load_store
         data = load_store(store, language=language, test_days=test_days)
     else:
-        from newsrank.data.tables.load import load_tables
+        from newsrank.data.formats.tables.load import load_tables
 
         reading = {
             "timezone": timezone,

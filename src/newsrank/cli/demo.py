@@ -8,7 +8,7 @@ from typer import Option
 
 from newsrank.cli import options, show
 from newsrank.cli.options import Json, ModelName, Port
-from newsrank.progress import log
+from newsrank.core.progress import log
 
 BASELINES = ("trending", "recent", "popular", "random")
 

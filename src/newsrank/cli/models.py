@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from newsrank.cli import options, show
+from newsrank.cli.distributed import team_of
 from newsrank.cli.options import (
     Data,
     Force,
@@ -17,8 +18,7 @@ from newsrank.cli.options import (
     Processes,
     Sets,
 )
-from newsrank.cli.team import team_of
-from newsrank.output import check_output
+from newsrank.core.output import check_output
 
 
 def models(
@@ -85,7 +85,7 @@ def train(
     checkpoint = Path(f"{check_output(output, force)}.checkpoint")
     with team_of(processes):
         from newsrank.models.registry import entry
-        from newsrank.ops import team
+        from newsrank.ops import distributed
         from newsrank.recommender.train import train
 
         options.load_plugins(plugin)
@@ -93,7 +93,7 @@ def train(
         if restart:
             checkpoint.unlink(missing_ok=True)
         trained = train(dataset, model, market=market, checkpoint=checkpoint, **settings)
-        if team.rank() == 0:
+        if distributed.rank() == 0:
             trained.save(output, force)
             checkpoint.unlink(missing_ok=True)
     if not show.finished(trained.report, json):

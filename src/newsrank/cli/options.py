@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from newsrank.errors import UserError
+from newsrank.core.errors import UserError
 
 if TYPE_CHECKING:
     from newsrank.recommender.recommender import Recommender

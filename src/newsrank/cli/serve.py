@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from newsrank.cli import options, show
 from newsrank.cli.options import Device, Json, MaxAge, Plugins, Port
-from newsrank.errors import UserError
+from newsrank.core.errors import UserError
 
 KeyFile = Annotated[
     Path, Option("--keys", metavar="FILE", help="Holds the keys that are not in the environment.")
@@ -61,7 +61,7 @@ def serve(
 def _call(url: str, keys: Path, method: str, path: str, **request: Any) -> Any:
     import httpx
 
-    from newsrank.serving.keys import find_keys
+    from newsrank.serving.http.keys import find_keys
 
     headers = {"authorization": f"Bearer {find_keys(keys, create=False).admin}"}
     try:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from newsrank.cli import options, show
+from newsrank.cli.distributed import team_of
 from newsrank.cli.options import (
     Data,
     Device,
@@ -22,8 +23,7 @@ from newsrank.cli.options import (
     Split,
     User,
 )
-from newsrank.cli.team import team_of
-from newsrank.output import check_output
+from newsrank.core.output import check_output
 
 K = Annotated[int, Option("-k", min=1, help="The length of a list.")]
 _OVERALL = ("auc", "mrr", "ndcg@5", "ndcg@10", "impressions")

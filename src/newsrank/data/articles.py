@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from newsrank.errors import UserError
+from newsrank.core.errors import UserError
 
 TEXT = ("title", "abstract", "category", "subcategory", "url", "market")
 _TYPES: dict[str, Any] = {

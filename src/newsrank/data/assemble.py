@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from newsrank.core.ragged import Array, Ragged
 from newsrank.core.time import ALWAYS
 from newsrank.data.articles import with_placeholders
 from newsrank.data.dataset import SPLITS, Dataset
 from newsrank.data.events import ANONYMOUS, CLICK, SHOWN, Events
 from newsrank.data.ids import IdIndex
 from newsrank.data.impressions import Impressions
-from newsrank.data.ragged import Array, Ragged
 
 
 @dataclass

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from newsrank.core.errors import unknown
+from newsrank.core.output import StrPath
+from newsrank.core.ragged import Array
 from newsrank.core.time import ALWAYS
 from newsrank.data.events import SHOWN, Events
 from newsrank.data.impressions import Impressions, Protocol
-from newsrank.data.ragged import Array
 from newsrank.data.requests import Requests
-from newsrank.errors import unknown
-from newsrank.output import StrPath
 
 SPLITS = ("train", "dev", "test")
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import httpx
 
-from newsrank.cache import cache_folder
+from newsrank.core.cache import cache_folder
+from newsrank.core.errors import UserError
+from newsrank.core.output import atomic_write
+from newsrank.core.progress import progress
 from newsrank.data.files import open_zip
-from newsrank.errors import UserError
-from newsrank.output import whole
-from newsrank.progress import progress
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def fetch(url: str, path: Path, cure: str) -> None:
                     f"{url} answered {status}: {_CAUSES.get(status, response.reason_phrase)}. {cure}"
                 )
             size = int(response.headers.get("content-length", 0))
-            with whole(path) as scratch, progress(path.name, size, "bytes") as advance:
+            with atomic_write(path) as scratch, progress(path.name, size, "bytes") as advance:
                 with scratch.open("wb") as file:
                     for chunk in response.iter_bytes(1 << 20):
                         advance(file.write(chunk))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from newsrank.data.ragged import Array
+from newsrank.core.ragged import Array
 
 ANONYMOUS = -1
 SHOWN, CLICK, PAGEVIEW = 0, 1, 2

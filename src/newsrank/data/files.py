@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from newsrank.errors import UserError
+from newsrank.core.errors import UserError
 
 MAX_UNPACKED_BYTES = 64 << 30
 MAX_EXPANSION = 200  # logs shrink 5 to 30 times; only a bomb does much better

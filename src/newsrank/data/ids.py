@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from newsrank.data.ragged import Array, Ragged, offsets_of
+from newsrank.core.ragged import Array, Ragged, offsets_of
 
 
 class IdIndex:

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from newsrank.core.errors import UserError
+from newsrank.core.ragged import Array, Ragged
 from newsrank.data.events import SHOWN, Events
-from newsrank.data.ragged import Array, Ragged
-from newsrank.errors import UserError
 
 Protocol = Literal["static", "live"]
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from newsrank.core.ragged import Array
 from newsrank.core.time import DAY, to_datetime
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import ANONYMOUS, CLICK, SHOWN
 from newsrank.data.impressions import Impressions
-from newsrank.data.ragged import Array
 
 ROBOT_READS_A_DAY = 300
 

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from newsrank.data import ebnerd, mind
+from newsrank.core.errors import UserError
+from newsrank.core.output import StrPath, kind_of
+from newsrank.core.progress import log
 from newsrank.data.dataset import Dataset
 from newsrank.data.download import PUBLIC, download
 from newsrank.data.files import Sources
+from newsrank.data.formats import ebnerd, mind
 from newsrank.data.markets import join_markets, translate
 from newsrank.data.storage import read_saved
-from newsrank.errors import UserError
-from newsrank.output import StrPath, kind_of
-from newsrank.progress import log
 
 
 def split_market(source: StrPath) -> tuple[str, str]:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from newsrank.core.errors import UserError, unknown
+from newsrank.core.ragged import Array, Ragged, offsets_of
 from newsrank.data.dataset import SPLITS, Dataset
 from newsrank.data.events import ANONYMOUS, Events
 from newsrank.data.impressions import Impressions
-from newsrank.data.ragged import Array, Ragged, offsets_of
-from newsrank.errors import UserError, unknown
 
 
 def _shifted(users: Array, by: int) -> Array:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from newsrank.data.hashing import hash_ids, mix
-from newsrank.data.ragged import Array, Ragged, batches
+from newsrank.core.hashing import hash_ids, mix
+from newsrank.core.ragged import Array, Ragged, batches
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import polars as pl
 
+from newsrank.core.output import StrPath, new_folder, read_manifest
+from newsrank.core.ragged import Ragged, offsets_of
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import Events
 from newsrank.data.files import read_parquet
 from newsrank.data.impressions import Impressions
-from newsrank.data.ragged import Ragged, offsets_of
-from newsrank.output import StrPath, new_folder, read_manifest
 
 FORMAT = 1
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from newsrank.core.errors import UserError
+from newsrank.core.ragged import Array
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions, Protocol
 from newsrank.data.info import seen_before
-from newsrank.data.ragged import Array
-from newsrank.errors import UserError
 from newsrank.evaluation.metrics import METRICS, means, per_impression
 from newsrank.evaluation.scoring import scored
 from newsrank.evaluation.variety import Variety
 from newsrank.models.scorer import Scorer
-from newsrank.ops import team
-from newsrank.retrieval.choose import best_first
+from newsrank.ops import distributed
+from newsrank.ranking.choose import best_first
 
 TOP = 5
 
@@ -38,9 +38,9 @@ def measure(
         )
         start = time.perf_counter()
     return (
-        team.add_up_array(table),
-        Variety.merge(team.collect(variety)),
-        max(team.collect(seconds)),
+        distributed.add_up_array(table),
+        Variety.merge(distributed.collect(variety)),
+        max(distributed.collect(seconds)),
     )
 
 

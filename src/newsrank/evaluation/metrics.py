@@ -6,7 +6,7 @@ Tied candidates get the mean over all their orders, so no position, id or label 
 import numpy as np
 from numba import njit
 
-from newsrank.data.ragged import Array, Ragged, for_kernel, offsets_of
+from newsrank.core.ragged import Array, Ragged, for_kernel, offsets_of
 
 METRICS = ("auc", "mrr", "ndcg@5", "ndcg@10")
 

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from newsrank.core.errors import UserError
+from newsrank.core.progress import progress
+from newsrank.core.ragged import Ragged
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions, Protocol
-from newsrank.data.ragged import Ragged
 from newsrank.data.requests import Requests
-from newsrank.errors import UserError
 from newsrank.evaluation.scoring import replay_for
 from newsrank.evaluation.variety import Variety
 from newsrank.models.prepared import articles_in
 from newsrank.models.scorer import Scorer
-from newsrank.progress import progress
-from newsrank.retrieval.choose import best_first, newcomers, offer, top
-from newsrank.retrieval.reads import first_reads, visits
+from newsrank.ranking.choose import best_first, newcomers, offer, top
+from newsrank.ranking.reads import first_reads, visits
 
 MAX_READS = 50_000
 READS_PER_BATCH = 128

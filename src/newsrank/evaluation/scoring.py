@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from newsrank.core.errors import UserError
+from newsrank.core.hashing import hash_ids, mix
+from newsrank.core.progress import progress
+from newsrank.core.ragged import Array, batches
 from newsrank.core.time import NEVER
 from newsrank.data.dataset import Dataset
-from newsrank.data.hashing import hash_ids, mix
 from newsrank.data.impressions import Impressions, Protocol
-from newsrank.data.ragged import Array, batches
 from newsrank.data.requests import Requests
-from newsrank.errors import UserError
 from newsrank.models.base import Model
 from newsrank.models.scorer import Scorer
-from newsrank.ops import team
-from newsrank.progress import progress
+from newsrank.ops import distributed
 from newsrank.signals.replay import Replay
 
 CANDIDATES_PER_BATCH = 100_000
@@ -52,7 +52,7 @@ def scored(
     order = (
         split.by_time if scorer.model.protocol == "live" else np.argsort(split.user, kind="stable")
     )
-    own = np.array_split(order, team.size())[team.rank()]
+    own = np.array_split(order, distributed.size())[distributed.rank()]
     with progress("Scoring", split.candidates.lengths[own].sum(), "pairs") as advance:
         for rows, requests in requests_of(scorer.model, data, split, own, protocol):
             scores = scorer(requests)
@@ -69,7 +69,7 @@ def score_split(scorer: Scorer, data: Dataset, split: Impressions, protocol: Pro
     scores = np.zeros(len(split.candidates.values), np.float32)
     for rows, _, batch in scored(scorer, data, split, protocol):
         scores[split.candidates.indices(rows)] = batch
-    return team.add_up_array(scores)
+    return distributed.add_up_array(scores)
 
 
 def impression_hashes(data: Dataset, split: Impressions) -> Array:

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from newsrank.core.output import FILE_MARK, atomic_write
+from newsrank.core.ragged import Array, batches
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions, Protocol
-from newsrank.data.ragged import Array, batches
 from newsrank.evaluation.scoring import scored
 from newsrank.models.scorer import Scorer
-from newsrank.ops import team
-from newsrank.output import FILE_MARK, whole
-from newsrank.retrieval.choose import best_first
+from newsrank.ops import distributed
+from newsrank.ranking.choose import best_first
 
 
 def rank_split(
@@ -27,14 +27,14 @@ def rank_split(
         at = split.candidates.indices(rows)
         scores[at] = batch
         ranks[at[best_first(requests, batch, scorer.hashes)]] = requests.candidates.positions + 1
-    return team.add_up_array(scores), team.add_up_array(ranks)
+    return distributed.add_up_array(scores), distributed.add_up_array(ranks)
 
 
 def write_submission(path: Path, data: Dataset, split: Impressions, ranks: Array) -> None:
     name = "predictions.txt" if data.source == "ebnerd" else "prediction.txt"
     lists = split.candidates.with_values(ranks)
     with (
-        whole(path) as scratch,
+        atomic_write(path) as scratch,
         zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
         archive.comment = FILE_MARK

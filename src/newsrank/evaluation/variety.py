@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from newsrank.core.ragged import Array, Ragged
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import SHOWN
-from newsrank.data.ragged import Array, Ragged
 
 
 class Variety:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from newsrank.data.ragged import Ragged
-from newsrank.errors import UserError
+from newsrank.core.errors import UserError
+from newsrank.core.ragged import Ragged
 from newsrank.ops.attention import self_attention
 from newsrank.ops.layers import Linear
 from newsrank.ops.packed import Packed

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from newsrank.data.hashing import hash_ids
+from newsrank.core.hashing import hash_ids
 from newsrank.data.requests import Requests, tie_breakers
 from newsrank.models.base import Model
 from newsrank.models.prepared import Prepared, TrainingData

@@ -10,7 +10,7 @@ import torch
 from tokenizers import Encoding
 from torch import Tensor, nn
 
-from newsrank.data.ragged import Array, Ragged, offsets_of
+from newsrank.core.ragged import Array, Ragged, offsets_of
 from newsrank.models.prepared import Prepared, TrainingData
 from newsrank.models.settings import (
     EncoderChoice,

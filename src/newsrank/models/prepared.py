@@ -10,9 +10,9 @@ import polars as pl
 import torch
 from torch import Tensor
 
+from newsrank.core.ragged import Array, batches
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions
-from newsrank.data.ragged import Array, batches
 
 T = TypeVar("T")
 

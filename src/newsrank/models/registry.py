@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from newsrank.errors import UserError, unknown
+from newsrank.core.errors import UserError, unknown
 from newsrank.models.base import Model
 from newsrank.models.prepared import Prepared
 from newsrank.models.settings import Settings, with_defaults
@@ -60,7 +60,7 @@ def register_two_tower(
 
 
 def _load_catalog() -> None:
-    importlib.import_module("newsrank.models.catalog")
+    importlib.import_module("newsrank.models.builtin")
 
 
 @cache

@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 import torch
 
-from newsrank.data.hashing import hash_ids
-from newsrank.data.ragged import Array, grown
+from newsrank.core.hashing import hash_ids
+from newsrank.core.progress import progress
+from newsrank.core.ragged import Array, grown
 from newsrank.data.requests import Requests
 from newsrank.models.base import Model
 from newsrank.ops.packed import Table, to_device
 from newsrank.ops.states import States
-from newsrank.progress import progress
 
 ARTICLES_PER_BATCH = 2048
 

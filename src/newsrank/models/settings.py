@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from newsrank.errors import UserError, unknown
+from newsrank.core.errors import UserError, unknown
 
 
 def _as_list(value: Any) -> Any:

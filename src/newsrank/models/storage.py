@@ -10,13 +10,13 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from newsrank.data.ragged import Array
-from newsrank.errors import UserError
+from newsrank.core.errors import UserError
+from newsrank.core.output import StrPath, new_folder, read_manifest
+from newsrank.core.ragged import Array
 from newsrank.models.base import Model
 from newsrank.models.prepared import Prepared
 from newsrank.models.registry import entry
 from newsrank.ops.hardware import pick_device
-from newsrank.output import StrPath, new_folder, read_manifest
 
 FORMAT = 1
 _LEARNT_FROM = "learnt from"

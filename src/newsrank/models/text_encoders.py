@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 from torch import Tensor, nn
 
-from newsrank.data.ragged import Ragged
+from newsrank.core.ragged import Ragged
 from newsrank.models.attention import AdditivePooling, SelfAttention
 from newsrank.models.inputs import Text, token_input
 from newsrank.models.prepared import Prepared

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from newsrank.data.ragged import Array
+from newsrank.core.ragged import Array
 from newsrank.data.requests import Requests
 from newsrank.models.base import Model
 from newsrank.models.prepared import Prepared

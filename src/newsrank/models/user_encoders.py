@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from newsrank.data.ragged import Array
+from newsrank.core.ragged import Array
 from newsrank.models.attention import AdditivePooling
 from newsrank.models.prepared import Prepared
 from newsrank.models.two_tower import UserEncoder

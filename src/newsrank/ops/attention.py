@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from numba import njit, prange
 from torch import Tensor
 
-from newsrank.data.ragged import Array, Ragged
+from newsrank.core.ragged import Array, Ragged
 from newsrank.ops.hardware import kernel_threads
 from newsrank.ops.packed import Packed
 from newsrank.ops.simd import (

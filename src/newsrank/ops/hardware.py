@@ -12,7 +12,7 @@ from pathlib import Path
 import numba
 import torch
 
-from newsrank.errors import UserError
+from newsrank.core.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 

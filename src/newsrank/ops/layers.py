@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from newsrank.data.ragged import Array, Ragged, offsets_of
+from newsrank.core.ragged import Array, Ragged, offsets_of
 from newsrank.ops.packed import gather_sum, indices
 
 MIN_ROWS_FOR_ONEDNN = 256

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from newsrank.data.ragged import Array, Ragged, offsets_of
+from newsrank.core.ragged import Array, Ragged, offsets_of
 
 
 def indices(array: Array, like: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from typing import IO
 import numpy as np
 import torch
 
-from newsrank.cache import cache_folder
-from newsrank.data.ragged import Array
+from newsrank.core.cache import cache_folder
+from newsrank.core.ragged import Array
 from newsrank.ops.packed import Packed, Table, take
 
 GB = 1 << 30

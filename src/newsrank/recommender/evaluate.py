@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from newsrank.core.errors import UserError
+from newsrank.core.progress import log
+from newsrank.core.ragged import Array
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions, Protocol
-from newsrank.data.ragged import Array
-from newsrank.errors import UserError
 from newsrank.evaluation.lists import measure, summarise
 from newsrank.evaluation.metrics import means
 from newsrank.evaluation.pool import evaluate_pool
@@ -16,8 +17,7 @@ from newsrank.evaluation.scoring import impression_hashes
 from newsrank.models.scorer import Scorer
 from newsrank.models.storage import Trained
 from newsrank.ops.hardware import reuse_freed_memory
-from newsrank.progress import log
-from newsrank.retrieval.negatives import with_negatives
+from newsrank.ranking.negatives import with_negatives
 from newsrank.training.fit import fit
 
 

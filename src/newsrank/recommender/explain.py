@@ -7,18 +7,18 @@ import numpy as np
 import polars as pl
 import torch
 
-from newsrank.data.ragged import Array, Ragged
+from newsrank.core.output import StrPath, atomic_write, check_output
+from newsrank.core.pages import render
+from newsrank.core.ragged import Array, Ragged
 from newsrank.data.requests import Requests
 from newsrank.models.base import Model
-from newsrank.models.fim.model import Fim
 from newsrank.models.live.features import INPUTS
 from newsrank.models.live.model import Live
-from newsrank.models.npa import Npa
+from newsrank.models.neural.fim.model import Fim
+from newsrank.models.neural.npa import Npa
 from newsrank.models.scorer import Scorer
 from newsrank.models.two_tower import TwoTower
 from newsrank.ops.packed import to_device
-from newsrank.output import StrPath, check_output, whole
-from newsrank.pages import render
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Explanation:
         return render("explanation.html", **self.as_dict())
 
     def save(self, path: StrPath, force: bool = False) -> None:
-        with whole(check_output(path, force)) as scratch:
+        with atomic_write(check_output(path, force)) as scratch:
             scratch.write_text(self.html(), "utf-8")
 
 

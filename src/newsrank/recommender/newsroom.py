@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from newsrank.core.errors import UserError, unknown
+from newsrank.core.ragged import Array
 from newsrank.core.time import NEVER, now, to_time
 from newsrank.data.articles import as_articles
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import ANONYMOUS, Events
-from newsrank.data.ragged import Array
-from newsrank.errors import UserError, unknown
 from newsrank.models.base import Model
 from newsrank.models.scorer import Scorer
-from newsrank.retrieval.choose import Visit
-from newsrank.retrieval.pool import Pool, recommendable
+from newsrank.ranking.choose import Visit
+from newsrank.ranking.pool import Pool, recommendable
 from newsrank.signals.replay import Replay
 from newsrank.signals.state import Signals
 

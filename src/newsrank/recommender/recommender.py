@@ -7,23 +7,23 @@ from typing import Any, get_args
 import numpy as np
 import polars as pl
 
+from newsrank.core.errors import UserError, unknown
+from newsrank.core.output import StrPath, check_output
+from newsrank.core.ragged import Array
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Protocol
 from newsrank.data.load import as_dataset
 from newsrank.data.markets import only_market
-from newsrank.data.ragged import Array
-from newsrank.errors import UserError, unknown
 from newsrank.evaluation.submission import rank_split, write_submission
 from newsrank.models.scorer import Scorer
 from newsrank.models.storage import Trained, load_model_folder, save_model
-from newsrank.ops import team
+from newsrank.ops import distributed
 from newsrank.ops.hardware import reuse_freed_memory
-from newsrank.output import StrPath, check_output
+from newsrank.ranking.choose import best_first, newcomers, offer, top
+from newsrank.ranking.pool import MAX_AGE
 from newsrank.recommender.evaluate import evaluate
 from newsrank.recommender.explain import Explanation, explain
 from newsrank.recommender.newsroom import Newsroom
-from newsrank.retrieval.choose import best_first, newcomers, offer, top
-from newsrank.retrieval.pool import MAX_AGE
 
 
 class Recommender:
@@ -108,7 +108,7 @@ class Recommender:
             )
         reuse_freed_memory()
         _, ranks = rank_split(Scorer(self.model, data.articles), data, impressions, protocol)
-        if team.rank() == 0:
+        if distributed.rank() == 0:
             write_submission(path, data, impressions, ranks)
         return {
             "path": str(path),

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from newsrank.core.output import StrPath
 from newsrank.data.dataset import Dataset
 from newsrank.data.load import as_dataset
 from newsrank.data.markets import only_market
 from newsrank.models.prepared import last_share
-from newsrank.output import StrPath
+from newsrank.ranking.negatives import with_negatives
 from newsrank.recommender.evaluate import chance
 from newsrank.recommender.recommender import Recommender
-from newsrank.retrieval.negatives import with_negatives
 from newsrank.training.fit import MAX_HELD_OUT, fit
 from newsrank.training.samples import HELD_OUT_SHARE
 

@@ -21,21 +21,21 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 
+from newsrank.core.errors import Conflict, NotFound, UserError
+from newsrank.core.progress import log
 from newsrank.data.load import split_market
-from newsrank.errors import Conflict, NotFound, UserError
-from newsrank.progress import log
-from newsrank.serving import admin, api
-from newsrank.serving.chores import Chores
+from newsrank.serving.background import Chores
 from newsrank.serving.console import pages
 from newsrank.serving.console.session import NotAllowed
 from newsrank.serving.desk import Desk
-from newsrank.serving.engines import version_of
-from newsrank.serving.guard import OPEN, Guard
-from newsrank.serving.keys import ADMIN, SITE, find_keys
+from newsrank.serving.http import admin, api
+from newsrank.serving.http.guard import OPEN, Guard
+from newsrank.serving.http.keys import ADMIN, SITE, find_keys
+from newsrank.serving.http.schemas import problem
 from newsrank.serving.metrics import SHARED_FOLDER
 from newsrank.serving.options import Options
-from newsrank.serving.schemas import problem
-from newsrank.serving.site import Site
+from newsrank.serving.state.engines import version_of
+from newsrank.serving.state.site import Site
 from newsrank.store.database import UNAVAILABLE, Database
 
 _OPTIONS = "NEWSRANK_SERVE_OPTIONS"  # how workers get them

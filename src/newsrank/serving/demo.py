@@ -10,14 +10,14 @@ import httpx
 import numpy as np
 import polars as pl
 
+from newsrank.core.progress import log
 from newsrank.core.time import DAY, SECOND, now
 from newsrank.data.dataset import Dataset
+from newsrank.data.formats.tables.load import load_tables
 from newsrank.data.simulator.world import World
-from newsrank.data.tables.load import load_tables
-from newsrank.progress import log
 from newsrank.recommender.train import train
 from newsrank.serving.app import serve
-from newsrank.serving.keys import Keys, find_keys
+from newsrank.serving.http.keys import Keys, find_keys
 from newsrank.serving.options import Options
 
 READERS, ARTICLES, IMPRESSIONS, DAYS = 3000, 1500, 4000, 5

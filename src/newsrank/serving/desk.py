@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from newsrank.core.errors import UserError
+from newsrank.core.progress import log
 from newsrank.core.time import NEVER, now, to_time
 from newsrank.data.events import ANONYMOUS
-from newsrank.errors import UserError
-from newsrank.progress import log
-from newsrank.retrieval.choose import Visit
-from newsrank.serving.catalog import UNKNOWN
-from newsrank.serving.engines import EXTERNAL, FALLBACK, Engine
+from newsrank.ranking.choose import Visit
+from newsrank.serving.http.schemas import MAX_PAGED, Ask, Rank, Recommend
 from newsrank.serving.lists import Lister, Shelf
 from newsrank.serving.rules import Rules
-from newsrank.serving.schemas import MAX_PAGED, Ask, Rank, Recommend
-from newsrank.serving.site import Site
+from newsrank.serving.state.catalog import UNKNOWN
+from newsrank.serving.state.engines import EXTERNAL, FALLBACK, Engine
+from newsrank.serving.state.site import Site
 
 MAX_UNRECORDED = 100_000  # answers kept while the store is down
 MAX_SHELVES = 64

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from newsrank.core.ragged import Array
 from newsrank.core.time import HOUR, SECOND
-from newsrank.data.ragged import Array
 from newsrank.data.requests import Requests
-from newsrank.retrieval.choose import NEW, Visit, best_first, newcomers, offer, top
-from newsrank.retrieval.pool import BY_CONTENT, Pool
-from newsrank.serving.catalog import UNKNOWN
-from newsrank.serving.engines import Engine
+from newsrank.ranking.choose import NEW, Visit, best_first, newcomers, offer, top
+from newsrank.ranking.pool import BY_CONTENT, Pool
 from newsrank.serving.rules import Page, Rules
+from newsrank.serving.state.catalog import UNKNOWN
+from newsrank.serving.state.engines import Engine
 from newsrank.signals.state import Signals
 
 SIMILAR = 0.4  # the cosine to one of the latest reads that counts as the reason

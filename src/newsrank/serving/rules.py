@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from newsrank.core.ragged import Array
 from newsrank.core.time import HOUR
-from newsrank.data.ragged import Array
-from newsrank.serving.catalog import UNKNOWN, Catalog
+from newsrank.serving.state.catalog import UNKNOWN, Catalog
 from newsrank.text.tokens import letter_grams
 
 SAME_STORY = 0.6  # the share of two titles' letter trigrams that they have in common

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from newsrank.core.ragged import Array
 from newsrank.core.time import DAY, HOUR, MINUTE, NEVER
 from newsrank.data.events import CLICK, SHOWN
-from newsrank.data.ragged import Array
 
 MEMORY = 3 * DAY  # of a reader's log
 MAX_LOG = 2048  # entries kept per reader

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from newsrank.core.ragged import Array
 from newsrank.core.time import ALWAYS, NEVER
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import Events
 from newsrank.data.ids import IdIndex
-from newsrank.data.ragged import Array
 from newsrank.signals.state import Signals
 
 EVENTS_PER_BATCH, IMPRESSIONS_PER_BATCH = 500_000, 20_000

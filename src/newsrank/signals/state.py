@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from newsrank.core.ragged import Array, Ragged, for_kernel, grown, offsets_of
 from newsrank.core.time import ALWAYS, HOUR, NEVER, SECOND
 from newsrank.data.events import Events
-from newsrank.data.ragged import Array, Ragged, for_kernel, grown, offsets_of
 from newsrank.signals import kernels
 from newsrank.signals.kernels import (
     CUTOFF,

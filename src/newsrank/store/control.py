@@ -6,8 +6,8 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
+from newsrank.core.errors import Conflict, NotFound
 from newsrank.core.time import now
-from newsrank.errors import Conflict, NotFound
 from newsrank.store import schema
 from newsrank.store.database import Database
 

@@ -13,7 +13,7 @@ from alembic.util import CommandError
 from sqlalchemy import Connection, Table, create_engine, event, exc, make_url, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
-from newsrank.errors import UserError
+from newsrank.core.errors import UserError
 from newsrank.store import schema
 
 DEFAULT_URL = "sqlite:///newsrank.db"

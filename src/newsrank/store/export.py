@@ -6,11 +6,11 @@ from dataclasses import replace
 import polars as pl
 from sqlalchemy import select
 
+from newsrank.core.errors import UserError
 from newsrank.data.articles import as_articles
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import EVENT_TYPES
-from newsrank.data.tables.load import load_tables
-from newsrank.errors import UserError
+from newsrank.data.formats.tables.load import load_tables
 from newsrank.store import schema
 from newsrank.store.database import Database
 from newsrank.store.queries import frame

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from newsrank.cache import BlobCache
+from newsrank.core.cache import BlobCache
+from newsrank.core.errors import UserError
+from newsrank.core.output import StrPath, check_output
+from newsrank.core.progress import log
 from newsrank.data.dataset import Dataset
 from newsrank.data.load import as_dataset
-from newsrank.errors import UserError
 from newsrank.models.prepared import articles_in
 from newsrank.models.registry import entry
-from newsrank.output import StrPath, check_output
-from newsrank.progress import log
 from newsrank.studies import cost
 from newsrank.studies import recipe as recipes
 from newsrank.studies.recipe import Row, Table

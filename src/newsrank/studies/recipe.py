@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from newsrank.errors import UserError, unknown
+from newsrank.core.errors import UserError, unknown
 from newsrank.models.registry import entry
 
 BUILT_IN = Path(__file__).with_name("recipes")

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from newsrank.core.ragged import Array
 from newsrank.data.dataset import Dataset
-from newsrank.data.ragged import Array
 from newsrank.evaluation.metrics import METRICS
 from newsrank.studies.recipe import Row, Table
 from newsrank.studies.runs import Bench

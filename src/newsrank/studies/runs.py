@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from newsrank.core.output import atomic_write
+from newsrank.core.ragged import Array
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions
 from newsrank.data.markets import only_market
-from newsrank.data.ragged import Array
 from newsrank.evaluation.lists import measure, summarise
 from newsrank.models.registry import entry
 from newsrank.models.scorer import Scorer
-from newsrank.output import whole
-from newsrank.retrieval.negatives import with_negatives
+from newsrank.ranking.negatives import with_negatives
 from newsrank.studies.recipe import Row, Scale
 from newsrank.training.fit import fit
 
@@ -126,7 +126,7 @@ class Bench:
             "pairs_per_second": len(test.candidates.values) / scoring,
         }
         result |= {"training": reports, "versions": versions()}
-        with whole(path) as scratch:
+        with atomic_write(path) as scratch:
             arrays: dict[str, Array] = {
                 "metrics": table.astype(np.float32),
                 "result": np.frombuffer(json.dumps(result).encode(), np.uint8),

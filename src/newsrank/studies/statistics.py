@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
+from newsrank.core.ragged import Array
 from newsrank.data.events import ANONYMOUS
-from newsrank.data.ragged import Array
 
 RESAMPLES = 2000
 MAX_CLUSTERS = (

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import optuna
 
+from newsrank.core.errors import UserError
+from newsrank.core.output import FILE_MARK, StrPath, atomic_write, check_output
+from newsrank.core.progress import log
 from newsrank.data.dataset import Dataset
 from newsrank.data.load import as_dataset
-from newsrank.errors import UserError
 from newsrank.evaluation.metrics import means, per_impression
 from newsrank.evaluation.scoring import score_split
 from newsrank.models.prepared import last_share
 from newsrank.models.registry import entry
 from newsrank.models.scorer import Scorer
-from newsrank.output import FILE_MARK, StrPath, check_output, whole
-from newsrank.progress import log
-from newsrank.retrieval.negatives import with_negatives
+from newsrank.ranking.negatives import with_negatives
 from newsrank.training.fit import fit, training_split
 from newsrank.training.samples import HELD_OUT_SHARE
 
@@ -121,7 +121,7 @@ def tune(
             f"{json.dumps(key)} = {json.dumps('none' if x is None else x, ensure_ascii=False)}\n"
             for key, x in result["settings"].items()
         ]
-        with whole(path) as scratch:
+        with atomic_write(path) as scratch:
             scratch.write_text(
                 f"# {FILE_MARK.decode()}, for: newsrank train --model {model} --config FILE\n"
                 + "".join(lines),

@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+from newsrank.core.output import new_folder
+from newsrank.core.pages import render
 from newsrank.evaluation.metrics import METRICS
-from newsrank.output import new_folder
-from newsrank.pages import render
 from newsrank.studies import plots
 from newsrank.studies.cells import cells, notes
 

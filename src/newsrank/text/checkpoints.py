@@ -10,7 +10,7 @@ from torch import nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, BertModel, BertTokenizer
 from transformers.initialization import no_init_weights
 
-from newsrank.errors import UserError
+from newsrank.core.errors import UserError
 from newsrank.text import unilm
 from newsrank.text.hub import model_file, unavailable
 

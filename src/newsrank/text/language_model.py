@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from newsrank.cache import BlobCache, cache_folder
-from newsrank.data.ragged import Ragged, batches
+from newsrank.core.cache import BlobCache, cache_folder
+from newsrank.core.ragged import Ragged, batches
 from newsrank.ops.layers import Dropout, Linear
 from newsrank.ops.packed import Packed
 from newsrank.text.tokens import Tokens

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Encoding, Tokenizer, models, normalizers, pre_tokenizers
 
-from newsrank.data.ragged import Ragged
+from newsrank.core.ragged import Ragged
 
 MAX_CHARACTERS_PER_TOKEN = (
     50  # text is cut before it is tokenized, so a whole article in a title costs little

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from newsrank.errors import UserError
+from newsrank.core.errors import UserError
 from newsrank.text.hub import model_file
 
 BIAS = "rel_pos_bias.weight"

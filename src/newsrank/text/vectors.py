@@ -16,10 +16,10 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from newsrank.cache import cache_folder
+from newsrank.core.cache import cache_folder
+from newsrank.core.errors import UserError
+from newsrank.core.progress import log
 from newsrank.data.download import fetch
-from newsrank.errors import UserError
-from newsrank.progress import log
 from newsrank.text.hub import default_model, model_file
 from newsrank.text.tokens import word_tokenizer
 

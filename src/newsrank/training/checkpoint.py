@@ -12,9 +12,9 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from newsrank.errors import UserError
+from newsrank.core.errors import UserError
+from newsrank.core.output import atomic_write
 from newsrank.models.storage import write_tensors
-from newsrank.output import whole
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Checkpoint:
             for group, named in groups.items()
             for name, tensor in named.items()
         }
-        with whole(self.path) as scratch:
+        with atomic_write(self.path) as scratch:
             write_tensors(
                 tensors, scratch, {"newsrank": json.dumps({"run": self.run, "progress": progress})}
             )

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from newsrank.core.errors import UserError
+from newsrank.core.ragged import Array
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions
 from newsrank.data.markets import concat_impressions
-from newsrank.data.ragged import Array
-from newsrank.errors import UserError
 from newsrank.evaluation.scoring import impression_hashes
 from newsrank.models.base import Model
 from newsrank.models.live.model import FROZEN, RANKER_SHARE, Live
@@ -20,12 +20,12 @@ from newsrank.models.prepared import Prepared, TrainingData, last_share
 from newsrank.models.registry import entry
 from newsrank.models.settings import NeuralSettings, Settings
 from newsrank.models.storage import Trained
-from newsrank.ops import team
+from newsrank.ops import distributed
 from newsrank.ops.hardware import pick_device, reuse_freed_memory
-from newsrank.retrieval.negatives import with_negatives
+from newsrank.ranking.negatives import with_negatives
 from newsrank.training.checkpoint import Checkpoint
+from newsrank.training.live.rankers import fit_rankers
 from newsrank.training.loop import Loop
-from newsrank.training.rankers import fit_rankers
 from newsrank.training.samples import HELD_OUT_SHARE, Samples
 
 MAX_HELD_OUT = (
@@ -74,7 +74,7 @@ def fit(
         "data": data.fingerprint,
         "device": device.type,
     }
-    details |= {"processes": team.size(), "seconds": time.perf_counter() - start}
+    details |= {"processes": distributed.size(), "seconds": time.perf_counter() - start}
     return Trained(
         name, model, prepared, details | report, np.unique(impression_hashes(data, split))
     )

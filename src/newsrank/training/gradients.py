@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from newsrank.ops import team
+from newsrank.ops import distributed
 from newsrank.training.optimizer import Adam
 
 
@@ -16,7 +16,7 @@ def share_gradients(optimizer: Adam) -> None:
         torch.empty(0, dtype=torch.long) if grad is None else grad._indices()[0].cpu()
         for grad in grads
     ]
-    everyone = team.collect(
+    everyone = distributed.collect(
         ([rows.numpy() for rows in own], [weight.grad is not None for weight in dense])
     )
     used = [
@@ -35,7 +35,7 @@ def share_gradients(optimizer: Adam) -> None:
             if grad is None
             else part.index_add_(0, torch.searchsorted(rows, mine).to(part.device), grad._values())
         )
-    totals = team.add_up(torch.cat([part.flatten() for part in parts])).split(
+    totals = distributed.add_up(torch.cat([part.flatten() for part in parts])).split(
         [part.numel() for part in parts]
     )
     for weight, total in zip(dense, totals, strict=False):

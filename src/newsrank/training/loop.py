@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from newsrank.core.errors import Interrupted, UserError
+from newsrank.core.progress import log, progress
+from newsrank.core.ragged import Array
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions
-from newsrank.data.ragged import Array
-from newsrank.errors import Interrupted, UserError
 from newsrank.evaluation.metrics import means, per_impression
 from newsrank.evaluation.scoring import score_split
 from newsrank.models.base import Model
 from newsrank.models.scorer import ArticleStates, Scorer
-from newsrank.ops import team
+from newsrank.ops import distributed
 from newsrank.ops.hardware import has_fast_bf16
 from newsrank.ops.packed import Table
-from newsrank.progress import log, progress
 from newsrank.text.language_model import LanguageModel
 from newsrank.training.checkpoint import Checkpoint, deferred_signals
 from newsrank.training.gradients import share_gradients
@@ -85,11 +85,13 @@ class Loop:
         self.best: dict[str, torch.Tensor] = {}
         self._pending: list[torch.Tensor] = []
         if checkpoint and (
-            saved := team.collect(checkpoint.progress() if team.rank() == 0 else None)[0]
+            saved := distributed.collect(
+                checkpoint.progress() if distributed.rank() == 0 else None
+            )[0]
         ):
             self._resume(checkpoint, saved)
         self._saved_at = (
-            time.monotonic() if team.size() == 1 else -np.inf
+            time.monotonic() if distributed.size() == 1 else -np.inf
         )  # a team is likelier to lose a member
 
     def run(self, articles: Array, newest: Samples | None) -> dict[str, Any]:
@@ -103,7 +105,7 @@ class Loop:
         between = max(-(-per_epoch // settings.checks_per_epoch), MIN_STEPS_BETWEEN_CHECKS)
         checking = settings.patience > 0 and len(self.held_out) > 0
         if (
-            steps - state.step >= per_epoch and team.size() == 1
+            steps - state.step >= per_epoch and distributed.size() == 1
         ):  # a short run works out only the features it meets
             start = time.perf_counter()
             self.features.require(articles)
@@ -146,14 +148,14 @@ class Loop:
         start, state, model = time.perf_counter(), self.progress, self.model.train()
         batch = samples.batch(number, self.settings.batch_size)
         own = (
-            batch.take(np.arange(team.rank(), len(batch), team.size()))
-            if team.size() > 1
+            batch.take(np.arange(distributed.rank(), len(batch), distributed.size()))
+            if distributed.size() > 1
             else batch
         )
         torch.manual_seed(
             int(
                 np.random.SeedSequence(
-                    [self.settings.seed, state.step, team.rank()]
+                    [self.settings.seed, state.step, distributed.rank()]
                 ).generate_state(1)[0]
             )
         )
@@ -166,7 +168,7 @@ class Loop:
             loss = loss * (len(own) / len(batch))
             loss.backward()
         self.reuse.keep(fresh, encoded, state.step)
-        if team.size() > 1:
+        if distributed.size() > 1:
             share_gradients(self.optimizer)
         self.optimizer.step()
         self._pending.append(loss.detach())
@@ -178,7 +180,7 @@ class Loop:
 
     def _fetch_losses(self) -> None:
         if self._pending:
-            self.progress.losses += team.add_up(torch.stack(self._pending)).tolist()
+            self.progress.losses += distributed.add_up(torch.stack(self._pending)).tolist()
             self._pending.clear()
         if not np.isfinite(self.progress.losses[-STEPS_BETWEEN_SYNCS:]).all():
             raise UserError(
@@ -221,11 +223,11 @@ class Loop:
         if self.checkpoint is None:
             return
         due = time.monotonic() - self._saved_at > self.settings.checkpoint_seconds
-        wishes = team.collect((due, caught[:1]))
+        wishes = distributed.collect((due, caught[:1]))
         signals = [number for _, numbers in wishes for number in numbers]
         if wishes[0][0] or signals:
             self._fetch_losses()
-            if team.rank() == 0:
+            if distributed.rank() == 0:
                 groups: dict[str, Any] = {
                     "weights": self.optimizer.weights,
                     "adam": self.optimizer.state,
@@ -242,7 +244,9 @@ class Loop:
 
     def _resume(self, checkpoint: Checkpoint, saved: dict[str, Any]) -> None:
         def group(name: str) -> dict[str, torch.Tensor]:
-            return team.collect(checkpoint.tensors(name) if team.rank() == 0 else {})[0]
+            return distributed.collect(checkpoint.tensors(name) if distributed.rank() == 0 else {})[
+                0
+            ]
 
         self.progress, self.best = Progress(**saved), group("best")
         self._load(group("weights"))

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from newsrank.data.ragged import Array
+from newsrank.core.ragged import Array
 from newsrank.data.requests import Requests
-from newsrank.ops import team
+from newsrank.ops import distributed
 from newsrank.ops.packed import Packed, Table, concat, take, to_device
 
 
@@ -51,10 +51,12 @@ class Reuse:
 
     def keep(self, articles: Array, encoded: Table, step: int) -> None:
         if self.steps:
-            if team.size() > 1:
+            if distributed.size() > 1:
                 parts = [
                     part
-                    for part in team.collect((articles, to_device(encoded, "cpu", detach=True)))
+                    for part in distributed.collect(
+                        (articles, to_device(encoded, "cpu", detach=True))
+                    )
                     if len(part[0])
                 ]
                 articles, encoded = (

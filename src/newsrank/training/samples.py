@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from newsrank.core.ragged import Array, Ragged, offsets_of
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import ANONYMOUS
 from newsrank.data.impressions import Impressions
-from newsrank.data.ragged import Array, Ragged, offsets_of
 from newsrank.data.requests import Requests
 from newsrank.models.settings import NeuralSettings
 

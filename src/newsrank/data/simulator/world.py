@@ -6,9 +6,9 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
+from newsrank.core.ragged import Array, Ragged, offsets_of
 from newsrank.core.time import DAY, HOUR, SECOND, to_time
 from newsrank.data.articles import as_articles
-from newsrank.data.ragged import Array, Ragged, offsets_of
 from newsrank.data.simulator.headlines import TOPICS, headline, subject
 
 START = to_time(datetime(2024, 3, 4))

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from newsrank.core.errors import unknown
+from newsrank.core.output import StrPath, new_folder
+from newsrank.core.progress import progress
+from newsrank.core.ragged import Array, Ragged
 from newsrank.core.time import DAY, SECOND
-from newsrank.data.ragged import Array, Ragged
 from newsrank.data.simulator.world import DAYS, SIZES, START, World
-from newsrank.errors import unknown
-from newsrank.output import StrPath, new_folder
-from newsrank.progress import progress
 
 BATCH = 50_000
 ENTITY_WIDTH = 100

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 import numpy as np
 from numba import njit
 
-from newsrank.data.ragged import Array, for_kernel
+from newsrank.core.ragged import Array, for_kernel
 from newsrank.data.requests import Requests
 from newsrank.ops.hardware import in_parallel
 from newsrank.signals.kernels import CLICKS, EXPOSURES, LISTS, OWN, READS

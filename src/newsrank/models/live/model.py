@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from newsrank.data.hashing import hash_ids
-from newsrank.data.ragged import Array
+from newsrank.core.errors import UserError
+from newsrank.core.hashing import hash_ids
+from newsrank.core.ragged import Array
 from newsrank.data.requests import Requests
-from newsrank.errors import UserError
 from newsrank.models.base import Model
 from newsrank.models.baselines import SignalSettings
 from newsrank.models.live import features, regimes

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from newsrank.data.ragged import Array, for_kernel
+from newsrank.core.ragged import Array, for_kernel
 from newsrank.data.requests import Requests
 from newsrank.models.live.features import GROUPS, Group
 from newsrank.signals.kernels import CLICKS, LISTS, READS

@@ -7,7 +7,7 @@ several times faster than LightGBM's own walk, and needs no second OpenMP runtim
 import numpy as np
 from numba import njit
 
-from newsrank.data.ragged import Array
+from newsrank.core.ragged import Array
 from newsrank.ops.hardware import in_parallel
 
 DEPTH = 6

@@ -10,15 +10,23 @@ from fastapi import APIRouter, Depends, Form, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import BaseModel, ValidationError
 
+from newsrank.core.errors import UserError
+from newsrank.core.pages import render
 from newsrank.core.time import HOUR, NEVER, now, to_datetime
-from newsrank.errors import UserError
-from newsrank.pages import render
-from newsrank.serving import admin
-from newsrank.serving.api import site_of
 from newsrank.serving.console import figures, reasons, session
 from newsrank.serving.console.session import Editor, NotAllowed
-from newsrank.serving.engines import BASELINES, EXTERNAL
-from newsrank.serving.schemas import FlightPlan, Name, Promotion, Recommend, Rule, User, problem
+from newsrank.serving.http import admin
+from newsrank.serving.http.api import site_of
+from newsrank.serving.http.schemas import (
+    FlightPlan,
+    Name,
+    Promotion,
+    Recommend,
+    Rule,
+    User,
+    problem,
+)
+from newsrank.serving.state.engines import BASELINES, EXTERNAL
 from newsrank.store import queries
 
 router = APIRouter(prefix="/console", include_in_schema=False)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from newsrank.core.time import HOUR, to_datetime
+from newsrank.ranking.choose import best_first
 from newsrank.recommender.explain import contributions, effects
-from newsrank.retrieval.choose import best_first
 from newsrank.serving.desk import Desk
-from newsrank.serving.engines import FALLBACK
+from newsrank.serving.http.schemas import Recommend
 from newsrank.serving.lists import Lister
 from newsrank.serving.rules import Page
-from newsrank.serving.schemas import Recommend
+from newsrank.serving.state.engines import FALLBACK
 
 CLICKS_TRIED = 20
 IN_WORDS = {

@@ -1,0 +1,1 @@
+"""Readers of MIND, EB-NeRD, feeds and a publisher's tables."""

@@ -1,0 +1,134 @@
+"""The built-in models."""
+
+from newsrank.models import baselines, similarity
+from newsrank.models.live.model import Live, LiveSettings
+from newsrank.models.neural import dkn, dssm, ebnr, feature_models, hifi_ark, lstur, naml, npa, nrms
+from newsrank.models.neural.fim.model import Fim, FimSettings
+from newsrank.models.registry import register, register_two_tower
+from newsrank.models.settings import Settings
+from newsrank.models.text_encoders import CnnEncoder, SelfAttentionEncoder
+from newsrank.models.two_tower import TOWER_DEFAULTS
+from newsrank.models.user_encoders import AttentiveUser, GruUser
+
+WITH_CATEGORIES = ("category", "subcategory", "title")
+
+register(
+    "live",
+    "Content matching plus what is being read right now; the default",
+    Live,
+    LiveSettings,
+    history=200,
+)
+for name, levels, description in (
+    (
+        "fim",
+        "all",
+        "Fine-grained matching of each past click with the candidate, at four levels (Wang et al., 2020)",
+    ),
+    ("fim-first", "first", "FIM on the first convolution's level alone"),
+    ("fim-last", "last", "FIM on the last convolution's level alone"),
+):
+    register(
+        name,
+        description,
+        Fim,
+        FimSettings,
+        levels=levels,
+        fields=WITH_CATEGORIES,
+        tokens=20,
+        epochs=3,
+    )
+
+register_two_tower(
+    "nrms",
+    "Self-attention over words and over clicks (Wu et al., 2019)",
+    SelfAttentionEncoder,
+    nrms.SelfAttentionUser,
+    nrms.NrmsSettings,
+)
+register_two_tower(
+    "naml",
+    "Attention over title, abstract and categories as views (Wu et al., 2019)",
+    naml.MultiViewEncoder,
+    AttentiveUser,
+    naml.CategorySettings,
+    fields=(*WITH_CATEGORIES, "abstract"),
+)
+for name, variant, description in (
+    ("lstur", "ini", "A GRU over clicks that starts from the reader's embedding (An et al., 2019)"),
+    ("lstur-con", "con", "LSTUR with the reader's embedding joined to the GRU's last state"),
+):
+    parts = lstur.TitleAndCategories, lstur.LongAndShortTerm, lstur.LsturSettings
+    register_two_tower(
+        name, description, *parts, variant=variant, fields=WITH_CATEGORIES, filters=300
+    )
+register(
+    "npa",
+    "Attention over words and clicks, with the reader's own queries (Wu et al., 2019)",
+    npa.Npa,
+    npa.NpaSettings,
+    **TOWER_DEFAULTS,
+)
+register_two_tower(
+    "ebnr",
+    "A denoising autoencoder for articles and a GRU over clicks (Okura et al., 2017)",
+    ebnr.news_encoder,
+    GruUser,
+    ebnr.EbnrSettings,
+)
+register_two_tower(
+    "dkn",
+    "A CNN over words and entities, and attention by candidate (Wang et al., 2018)",
+    dkn.KnowledgeCnn,
+    dkn.CandidateAttention,
+    dkn.DknSettings,
+    fields=("title", "entities"),
+    predictor="mlp",
+)
+register_two_tower(
+    "hifi-ark",
+    "The history as a few archives, which the candidate attends over (Liu et al., 2019)",
+    CnnEncoder,
+    hifi_ark.Archives,
+    hifi_ark.HifiArkSettings,
+    predictor="mlp",
+)
+
+register(
+    "dssm",
+    "Hashed letter trigrams, dense layers and a cosine (Huang et al., 2013)",
+    dssm.Dssm,
+    dssm.DssmSettings,
+)
+for name, build, description in (
+    ("libfm", feature_models.LibFm, "A factorisation machine over TF-IDF features (Rendle, 2012)"),
+    (
+        "wide-deep",
+        feature_models.WideDeep,
+        "A linear model plus a network over TF-IDF features (Cheng et al., 2016)",
+    ),
+    (
+        "deepfm",
+        feature_models.DeepFm,
+        "A factorisation machine and a network on shared embeddings (Guo et al., 2017)",
+    ),
+    (
+        "dfm",
+        feature_models.Dfm,
+        "Towers of different depths, fused by attention (Lian et al., 2018)",
+    ),
+):
+    settings = feature_models.FactorSettings if name == "libfm" else feature_models.DeepSettings
+    register(name, description, build, settings, fields=WITH_CATEGORIES)
+
+register(
+    "similarity",
+    "The mean cosine to the history, on a frozen language model; no training",
+    similarity.Similarity,
+    similarity.SimilaritySettings,
+    plm="auto",
+)
+register("trending", "Past reads, decayed", baselines.Trending, baselines.TrendingSettings)
+register("recent", "The youngest first", baselines.Recent, baselines.SignalSettings)
+register("popular", "Clicks in the training split", baselines.Popular, Settings)
+register("random", "Chance", baselines.Random, Settings)

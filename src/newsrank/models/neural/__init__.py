@@ -1,0 +1,1 @@
+"""The models that learn by gradient descent, one paper a file."""

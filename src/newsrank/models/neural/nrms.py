@@ -1,0 +1,31 @@
+"""NRMS (Wu et al., EMNLP 2019): multi-head self-attention and additive pooling, over words and then over clicks."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from newsrank.core.ragged import Array
+from newsrank.models.attention import AdditivePooling, SelfAttention
+from newsrank.models.prepared import Prepared
+from newsrank.models.settings import Count
+from newsrank.models.two_tower import PlmTowerSettings, UserEncoder
+from newsrank.ops.packed import Packed
+
+
+class NrmsSettings(PlmTowerSettings):
+    WITH_PLM: ClassVar[dict[str, Any]] = PlmTowerSettings.WITH_PLM | {"heads": 16}
+
+    width: Count = 300
+    """The width of article and reader vectors. A language model brings its own."""
+    heads: Count = 15
+    """Heads of self-attention; they must divide the width."""
+
+
+class SelfAttentionUser(UserEncoder):
+    def __init__(self, width: int, settings: NrmsSettings, prepared: Prepared) -> None:
+        super().__init__()
+        self.attention = SelfAttention(width, width, settings.heads)
+        self.pool = AdditivePooling(width, settings.attention_size)
+
+    def forward(self, clicks: Packed, users: Array) -> Tensor:
+        return self.pool(self.attention(clicks.values, clicks.layout))

@@ -1,0 +1,1 @@
+"""A worker's view of the store: articles, readers and loaded models."""
