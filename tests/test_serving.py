@@ -316,8 +316,8 @@ def test_by_default_it_makes_private_keys_logs_no_secret_and_shuts_down_cleanly(
             server.recommend(user="reader-18")
             metrics = server.get("/metrics").text
             assert (
-                0 <= server.metric("last_event_age_seconds") and server.metric("events_total") == 1
-            )  # noqa: SIM300
+                server.metric("last_event_age_seconds") >= 0 and server.metric("events_total") == 1
+            )
     finally:
         process.terminate()
         logs = "".join(process.communicate())

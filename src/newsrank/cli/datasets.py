@@ -98,8 +98,8 @@ def import_(
             events,
             columns=options.pairs(column, "--column"),
             language=language,
-            **reading,
-        )  # type: ignore[arg-type]
+            **reading,  # type: ignore[arg-type]
+        )
     figures = info(data)
     data.save(output, force)
     _show_info(figures, json)

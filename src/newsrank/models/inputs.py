@@ -128,9 +128,9 @@ class Words(TokenInput):
         everything = Text(settings)
         seen = cache(
             lambda: torch.from_numpy(
-                np.unique(self.vocabulary(prepared.train.articles, everything).values)
+                np.unique(self.vocabulary(prepared.train.articles, everything).values)  # type: ignore[union-attr]
             )
-        )  # type: ignore[union-attr]
+        )
         self.register_buffer(
             "pretrained", prepared.tensor("words", lambda _: self.vocabulary.pretrained().vectors)
         )

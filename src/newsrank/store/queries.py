@@ -22,8 +22,9 @@ def frame(store: Database, query: Any) -> pl.DataFrame:
     with store.engine.connect() as db:
         batches = db.execution_options(yield_per=ROWS_PER_BATCH).execute(query).partitions()
         parts = [
-            pl.DataFrame(list(zip(*rows, strict=True)), types, orient="col") for rows in batches
-        ]  # type: ignore[arg-type]
+            pl.DataFrame(list(zip(*rows, strict=True)), types, orient="col")  # type: ignore[arg-type]
+            for rows in batches
+        ]
     return pl.concat(parts) if parts else pl.DataFrame(schema=types)  # type: ignore[arg-type]
 
 

@@ -53,9 +53,8 @@ def add_answers(store: Database, answers: Sequence[dict[str, Any]]) -> None:
     with store.write(0) as (db, _):
         if rows := _not_erased(store, db, answers):
             db.execute(store.insert(schema.answers), rows)
-        if assigned := [
-            {key: row[key] for key in schema.assignments.c.keys()} for row in rows if row["flight"]
-        ]:  # noqa: SIM118
+        columns = schema.assignments.c.keys()
+        if assigned := [{key: row[key] for key in columns} for row in rows if row["flight"]]:
             db.execute(store.insert(schema.assignments), assigned)
 
 

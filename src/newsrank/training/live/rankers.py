@@ -52,9 +52,9 @@ def _appeal(scorer: Scorer, split: Impressions) -> Array:
     clicks, chances = (np.bincount(shown.values, weights) for weights in (clicked.values, expected))
     rows = np.flatnonzero(chances)
     vectors, weights = (
-        scorer.vectors(rows)[rows].astype(np.float64),
+        scorer.vectors(rows)[rows].astype(np.float64),  # type: ignore[index]
         chances[rows] / (chances[rows] + 1),
-    )  # type: ignore[index]
+    )
     lift, folds = (
         np.log((clicks[rows] + 0.5) / (chances[rows] + 0.5)),
         scorer.hashes[rows] % APPEAL_FOLDS,
