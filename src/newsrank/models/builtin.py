@@ -1,15 +1,17 @@
 """The built-in models."""
 
 from newsrank.models import baselines, similarity
+from newsrank.models.entries import Cost, register, register_two_tower
 from newsrank.models.live.model import Live, LiveSettings
 from newsrank.models.neural import dkn, dssm, ebnr, feature_models, hifi_ark, lstur, naml, npa, nrms
 from newsrank.models.neural.fim.model import Fim, FimSettings
-from newsrank.models.registry import register, register_two_tower
 from newsrank.models.settings import Settings
 from newsrank.models.text_encoders import CnnEncoder, SelfAttentionEncoder
 from newsrank.models.two_tower import TOWER_DEFAULTS
 from newsrank.models.user_encoders import AttentiveUser, GruUser
 
+CHANCE_BASELINES = ("random", "popular")  # shown beside a result that is no better than chance
+FIM_COST = Cost(operations_per_sample=1.5e9, operations_per_pair=6e7)
 WITH_CATEGORIES = ("category", "subcategory", "title")
 
 register(
@@ -17,6 +19,8 @@ register(
     "Content matching plus what is being read right now; the default",
     Live,
     LiveSettings,
+    trainer="newsrank.training.live.fit:fit_live",
+    cost=Cost(seconds_per_click=0.003),
     history=200,
 )
 for name, levels, description in (
@@ -33,6 +37,7 @@ for name, levels, description in (
         description,
         Fim,
         FimSettings,
+        cost=FIM_COST,
         levels=levels,
         fields=WITH_CATEGORIES,
         tokens=20,

@@ -4,63 +4,23 @@ import importlib
 import importlib.metadata
 import importlib.util
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from typing import Any
 
-from newsrank.core.errors import UserError, unknown
-from newsrank.models.base import Model
-from newsrank.models.prepared import Prepared
-from newsrank.models.settings import Settings, with_defaults
-from newsrank.models.two_tower import TOWER_DEFAULTS, PlmTowerSettings, TwoTower
+from newsrank.core.errors import UserError
+from newsrank.models.builtin import CHANCE_BASELINES
+from newsrank.models.entries import ENTRIES, Cost, Entry, find_entry, register, register_two_tower
 
-
-@dataclass(frozen=True)
-class Entry:
-    name: str
-    description: str
-    build: Callable[[Any, Prepared], Model]
-    settings: type[Settings]
-
-
-_entries: dict[str, Entry] = {}
-
-
-def register(
-    name: str,
-    description: str,
-    build: Callable[[Any, Prepared], Model],
-    settings: type[Settings],
-    **defaults: Any,
-) -> None:
-    """Makes a model trainable by name. `defaults` replace those of its settings class."""
-    _load_catalog()
-    if name in _entries:
-        raise UserError(f"A model named {name!r} is registered already. Choose another name.")
-    _entries[name] = Entry(name, description, build, with_defaults(settings, **defaults))
-
-
-def register_two_tower(
-    name: str,
-    description: str,
-    news: Any,
-    user: Any,
-    settings: type[Settings] = PlmTowerSettings,
-    **defaults: Any,
-) -> None:
-    register(
-        name,
-        description,
-        partial(TwoTower, news=news, user=user),
-        settings,
-        **TOWER_DEFAULTS | defaults,
-    )
-
-
-def _load_catalog() -> None:
-    importlib.import_module("newsrank.models.builtin")
+__all__ = [
+    "CHANCE_BASELINES",
+    "Cost",
+    "Entry",
+    "entries",
+    "entry",
+    "load_plugin",
+    "register",
+    "register_two_tower",
+]
 
 
 @cache
@@ -87,14 +47,10 @@ def _load_installed() -> None:
 
 
 def entries() -> dict[str, Entry]:
-    _load_catalog()
     _load_installed()
-    return _entries
+    return ENTRIES
 
 
 def entry(name: str) -> Entry:
-    if name not in entries():
-        raise UserError(
-            f"{unknown('model', name, entries())} A model of your own needs --plugin FILE.py."
-        )
-    return _entries[name]
+    _load_installed()
+    return find_entry(name)

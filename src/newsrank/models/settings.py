@@ -36,6 +36,10 @@ class Settings(BaseModel):
     memory_gb: float = Field(2, gt=0)
     """Article states past this size are kept on disk."""
 
+    def language_model(self) -> str | None:
+        """The language model that these settings ask for: an id, a folder, "auto" or None."""
+        return None
+
     @classmethod
     def knows(cls, name: str, given: dict[str, Any]) -> bool:
         """Whether `parse` would take this setting beside those given."""
@@ -77,6 +81,9 @@ class EncoderChoice(Settings):
     """A Hugging Face encoder's id or folder. `auto` is MiniLM: English for English data, else multilingual."""
     layers: Count | None = None
     """Keep only the language model's first layers."""
+
+    def language_model(self) -> str | None:
+        return self.plm
 
 
 class NeuralSettings(TextSettings):

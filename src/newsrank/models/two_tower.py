@@ -16,7 +16,7 @@ from newsrank.ops.layers import Linear
 from newsrank.ops.packed import Packed, Table
 
 VECTOR_NORM = 4.0  # cosines times its square are logits of a useful size
-TOWER_DEFAULTS = {"batch_size": 128, "reuse_steps": 50}
+TOWER_DEFAULTS: dict[str, Any] = {"batch_size": 128, "reuse_steps": 50}
 
 
 class TowerSettings(WordSettings):

@@ -14,6 +14,7 @@ from newsrank.evaluation.lists import measure, summarise
 from newsrank.evaluation.metrics import means
 from newsrank.evaluation.pool import evaluate_pool
 from newsrank.evaluation.scoring import impression_hashes
+from newsrank.models.registry import CHANCE_BASELINES
 from newsrank.models.scorer import Scorer
 from newsrank.models.storage import Trained
 from newsrank.ops.hardware import reuse_freed_memory
@@ -60,7 +61,7 @@ def evaluate(
         **variety.figures(),
     }
     result["pairs_per_second"] = len(lists.candidates.values) / seconds
-    if trained.name not in ("random", "popular"):
+    if trained.name not in CHANCE_BASELINES:
         result |= chance(data, lists, result["auc"], result["auc_error"], name)
     return result, table
 
@@ -74,9 +75,7 @@ def chance(
     baselines, train = {}, data.splits.get("train")
     earlier = train and train.take(np.flatnonzero(train.time < split.time.min()))
     for name in (
-        ("random", "popular")
-        if earlier and earlier.labels is not None and earlier.labels.any()
-        else ()
+        CHANCE_BASELINES if earlier and earlier.labels is not None and earlier.labels.any() else ()
     ):
         model = fit(replace(data, splits={"train": earlier}), name, {}).model  # type: ignore[dict-item]
         baselines[name] = means(measure(Scorer(model, data.articles), data, split, "static")[0])[

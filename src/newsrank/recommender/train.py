@@ -13,8 +13,9 @@ from newsrank.models.prepared import last_share
 from newsrank.ranking.negatives import with_negatives
 from newsrank.recommender.evaluate import chance
 from newsrank.recommender.recommender import Recommender
-from newsrank.training.fit import MAX_HELD_OUT, fit
+from newsrank.training.fit import fit
 from newsrank.training.samples import HELD_OUT_SHARE
+from newsrank.training.trainers import MAX_HELD_OUT
 
 AUC_SPREAD = 0.3  # of one impression's AUC, at chance
 

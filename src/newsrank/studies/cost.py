@@ -15,11 +15,7 @@ from newsrank.ops.hardware import pick_device
 from newsrank.text.hub import default_model, model_file
 
 TOKENS = 18  # in a title
-FIM, OTHERS = (
-    (1.5e9, 6e7),
-    (2e8, 1e6),
-)  # the cost in operations of a sample and of a pair, with 50 clicks
-FIXED_SECONDS, LIVE_SECONDS_PER_CLICK = 2, 0.003
+FIXED_SECONDS = 2
 
 
 @cache
@@ -31,9 +27,7 @@ def _operations_a_second(device: str) -> float:
 
 
 def plm_of(settings: Any, data: Dataset) -> str | None:
-    plm = getattr(
-        settings.of_content() if hasattr(settings, "of_content") else settings, "plm", None
-    )
+    plm = settings.language_model()
     return default_model(data.markets.values()) if plm == "auto" else plm
 
 
@@ -46,21 +40,20 @@ def seconds(
     encoded: set[str],
 ) -> float:
     """`encoded` names the language models whose frozen layers an earlier run has paid for, and gains this run's."""
-    settings, operations, extra = entry(model).settings.parse(given), 0.0, 0.0
+    settings, operations, cost = entry(model).settings.parse(given), 0.0, entry(model).cost
     clicks = samples = int(data.splits["train"].clicked.values.sum())
     if isinstance(settings, NeuralSettings):
         samples = min(
             settings.epochs * clicks,
             (settings.max_steps or clicks * settings.epochs) * settings.batch_size,
         )
-        per_sample, per_pair = FIM if model.startswith("fim") else OTHERS
+        per_sample, per_pair = cost.operations_per_sample, cost.operations_per_pair
         operations += (
             (samples * per_sample + len(test.candidates.values) * per_pair)
             * (settings.history + 10)
             / 60
         )
-    elif model == "live":
-        extra = min(clicks, 100_000) * LIVE_SECONDS_PER_CLICK
+    extra = min(clicks, 100_000) * cost.seconds_per_click
     if plm := plm_of(settings, data):
         config = json.loads(model_file(plm, "config.json").read_bytes())
         layer = 24 * TOKENS * config.get("hidden_size", config.get("dim", 768)) ** 2

@@ -16,11 +16,11 @@ from newsrank.core.ragged import Array
 from newsrank.data.requests import Requests
 from newsrank.models.base import Model
 from newsrank.models.baselines import SignalSettings
+from newsrank.models.entries import find_entry
 from newsrank.models.live import features, regimes
 from newsrank.models.live.features import GROUPS, INPUTS, Group
 from newsrank.models.live.trees import Trees
 from newsrank.models.prepared import Prepared, TrainingData, last_share
-from newsrank.models.registry import entry
 from newsrank.models.settings import Rate, Several
 from newsrank.ops.packed import Table
 from newsrank.signals.state import Signals
@@ -64,11 +64,14 @@ class LiveSettings(SignalSettings):
 
     @classmethod
     def knows(cls, name: str, given: dict[str, Any]) -> bool:
-        content = entry(given.get("content", FROZEN)).settings
+        content = find_entry(given.get("content", FROZEN)).settings
         return super().knows(name, given) or content.knows(name.removeprefix("content."), {})
 
+    def language_model(self) -> str | None:
+        return self.of_content().language_model()
+
     def of_content(self) -> Any:
-        chosen = entry(self.content)
+        chosen = find_entry(self.content)
         if issubclass(chosen.settings, SignalSettings):
             raise UserError(
                 f"content={self.content} does not match content. Choose a model such as fim or nrms."
@@ -108,7 +111,7 @@ class Live(Model):
             )
             train = TrainingData(train.data, train.impressions.take(early), inner.history)
         self.of_content = Prepared(train, prepared.values.setdefault("content", {}))
-        self.content = entry(settings.content).build(inner, self.of_content)
+        self.content = find_entry(settings.content).build(inner, self.of_content)
         self.appeal = np.array(prepared.values.get("appeal", np.empty((0, 0))), np.float32)
         self.rankers: dict[str, Ranker] = {}
         for name, saved in prepared.values.get("rankers", {}).items():

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,23 +14,18 @@ from newsrank.core.progress import log, progress
 from newsrank.core.ragged import Array, Ragged, grown
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions, Protocol
-from newsrank.data.requests import Requests
-from newsrank.evaluation.scoring import replay_for, requests_of
+from newsrank.evaluation.scoring import requests_of
 from newsrank.models.live import regimes
 from newsrank.models.live.features import INPUTS, columns
 from newsrank.models.live.model import Live, Ranker
 from newsrank.models.prepared import Prepared, articles_in, last_share
 from newsrank.models.scorer import Scorer
-from newsrank.ranking.choose import offer
 from newsrank.ranking.negatives import with_negatives
-from newsrank.ranking.pool import MAX_AGE
-from newsrank.ranking.reads import first_reads, visits
 from newsrank.training.live.boosting import Lists, fit_ranker
+from newsrank.training.live.shortlists import Batch, shortlists
 from newsrank.training.samples import HELD_OUT_SHARE
 
 APPEAL_FOLDS, APPEAL_RIDGE = 5, 30.0
-POOL_NEGATIVES = 30  # kept of each shortlist
-READS_PER_BATCH = 256
 MAX_SIDE_BY_SIDE = 3  # rankers fitted at once; each holds a copy of its inputs
 _POPULARITY, POPULARITY_WEIGHT = INPUTS.index(("share of reads (6 h)", "reads")), 0.75
 MARGINS = {
@@ -40,9 +34,6 @@ MARGINS = {
     "exposures": 1,
     "none": 2,
 }  # the fewer signals, the surer a gain has to be
-Batch = tuple[
-    Array, Requests, Ragged, Array | None
-]  # impressions, their requests, labels, and candidates to keep
 
 
 def _appeal(scorer: Scorer, split: Impressions) -> Array:
@@ -75,36 +66,6 @@ def _shown(model: Live, data: Dataset, split: Impressions, protocol: Protocol) -
     for rows, requests in requests_of(model, data, split, split.by_time, "live"):
         histories = split.take(rows).histories(protocol, model.settings.history)
         yield rows, replace(requests, histories=histories), split.clicked.take(rows), None
-
-
-def _shortlists(scorer: Scorer, data: Dataset, split: Impressions) -> Iterator[Batch]:
-    """Each first read among its reader's shortlist, if it was in it."""
-    settings = scorer.model.settings
-    rows, articles = first_reads(
-        split, settings.max_candidates // (POOL_NEGATIVES + 1), settings.seed
-    )
-    replay, rng = (
-        replay_for(scorer.model, data, split, "live"),
-        np.random.default_rng(settings.seed),
-    )
-    walk = visits(data, split, rows, replay, "live", MAX_AGE)
-    for start in range(0, len(rows), READS_PER_BATCH):
-        part = slice(start, start + READS_PER_BATCH)
-        requests = Requests.concat(
-            [
-                offer(scorer, replay.signals, pool, visit)
-                for visit, pool in islice(walk, READS_PER_BATCH)
-            ]
-        )
-        shown = requests.candidates
-        labels = shown.with_values((shown.values == articles[part][shown.rows]).astype(np.int8))
-        if len(hits := np.flatnonzero((labels.sums() > 0) & (shown.lengths > 1))):
-            labels = labels.take(hits)
-            place = np.empty(len(labels.values), np.int64)
-            place[
-                np.argsort(labels.rows + rng.uniform(0.1, 0.9, len(place)) * (1 - labels.values))
-            ] = labels.positions
-            yield rows[part][hits], requests.take(hits), labels, place <= POOL_NEGATIVES
 
 
 def _lists(scorer: Scorer, batches: Iterator[Batch], late: Array) -> tuple[Lists, Array] | None:
@@ -170,7 +131,7 @@ def _jobs(
         (
             "pool",
             ("all", "reads"),
-            _shortlists(scorer, data, split),
+            shortlists(scorer, data, split),
             last_share(split, HELD_OUT_SHARE),
         ),
     ]
