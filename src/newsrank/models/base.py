@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from newsrank.data.impressions import Protocol
 from newsrank.data.requests import Requests
+from newsrank.models.explanation import Contribution, HeatMap
 from newsrank.ops.packed import Table, concat
 from newsrank.signals.state import Signals
 
@@ -39,6 +40,11 @@ class Model(nn.Module):
         """What results should say besides the model's name."""
         return ""
 
+    @property
+    def exploration(self) -> float:
+        """The share of recommended places that go to new articles, by lot."""
+        return 0.0
+
     def new_signals(self) -> Signals:
         """Empty counters of the kind that the model reads."""
         return Signals()
@@ -58,6 +64,20 @@ class Model(nn.Module):
     def vectors(self, encoded: Table) -> Tensor | None:
         """One vector per article, for shortlists and maps."""
         return encoded.get("vector")
+
+    def contributions(
+        self, encoded: Table, request: Requests, candidate: int
+    ) -> list[Contribution]:
+        """The score at place `candidate` of one request, in parts that add up to it."""
+        return []
+
+    def word_weights(self, article: pl.DataFrame, user: str) -> list[tuple[str, float]]:
+        """The attention on each token of one article."""
+        return []
+
+    def heat_maps(self, click: pl.DataFrame, article: pl.DataFrame) -> list[HeatMap]:
+        """How the tokens of one past click match those of one article."""
+        return []
 
     def penalty(self) -> Tensor | float:
         """A term of the loss that depends on the weights alone."""

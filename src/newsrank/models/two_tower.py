@@ -129,6 +129,9 @@ class TwoTower(Model):
         encoded = self.news(features)
         return encoded | {"vector": self._scaled(encoded["vector"].float())}
 
+    def word_weights(self, article: pl.DataFrame, user: str) -> list[tuple[str, float]]:
+        return self.news.word_weights(article)
+
     def _scaled(self, vectors: Tensor) -> Tensor:
         return vectors if self.gain is None else F.normalize(vectors, eps=1e-6) * VECTOR_NORM
 

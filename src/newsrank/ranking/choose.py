@@ -82,7 +82,7 @@ def newcomers(request: Requests, scorer: Scorer, pool: Pool, k: int) -> Array:
         request.candidates.values,
     )
     draw = int(mix(mix(hash_ids(request.users), time), settings.seed)[0])
-    count = min(int(getattr(settings, "explore", 0) * k + draw % 1024 / 1024), k - 1)
+    count = min(int(scorer.model.exploration * k + draw % 1024 / 1024), k - 1)
     if count <= 0:
         return offered[:0]
     new = offered[pool.births[np.searchsorted(pool.rows, offered)] > time - NEW]

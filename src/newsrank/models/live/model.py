@@ -17,6 +17,7 @@ from newsrank.data.requests import Requests
 from newsrank.models.base import Model
 from newsrank.models.baselines import SignalSettings
 from newsrank.models.entries import find_entry
+from newsrank.models.explanation import Contribution, HeatMap
 from newsrank.models.live import features, regimes
 from newsrank.models.live.features import GROUPS, INPUTS, Group
 from newsrank.models.live.trees import Trees
@@ -211,3 +212,38 @@ class Live(Model):
                 name, requests, table[rows]
             )
         return torch.from_numpy(scores)
+
+    @property
+    def exploration(self) -> float:
+        return self.settings.explore
+
+    def word_weights(self, article: pl.DataFrame, user: str) -> list[tuple[str, float]]:
+        return self.content.word_weights(article, user)
+
+    def heat_maps(self, click: pl.DataFrame, article: pl.DataFrame) -> list[HeatMap]:
+        return self.content.heat_maps(click, article)
+
+    def contributions(
+        self, encoded: Table, request: Requests, candidate: int
+    ) -> list[Contribution]:
+        """By the inputs' SHAP values."""
+        table = self.inputs(encoded, request)[candidate : candidate + 1]
+        ((name, _),) = self.choose(request)
+        ranker = self.rankers[name]
+        rows: list[tuple[str, str, Any]] = [
+            (*INPUTS[x], weight * table[0, x]) for x, weight in ranker.linear.items()
+        ]
+        rows.append(("age", "age", np.sum(self.freshness(name, request, table))))
+        if len(ranker.trees):
+            import lightgbm
+
+            trees = lightgbm.Booster(model_str=ranker.trees.text)
+            *shares, base = np.asarray(
+                trees.predict(table[:, ranker.trees.columns], pred_contrib=True, num_threads=1)
+            )[0]
+            rows += [
+                (*INPUTS[column], share)
+                for column, share in zip(ranker.trees.columns, shares, strict=True)
+            ]
+            rows.append(("any article's starting score", "base", base))
+        return [Contribution(signal, group, float(share)) for signal, group, share in rows]

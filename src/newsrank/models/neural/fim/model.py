@@ -18,13 +18,14 @@ from torch import Tensor, nn
 from newsrank.core.ragged import Ragged
 from newsrank.data.requests import Requests
 from newsrank.models.base import Model
+from newsrank.models.explanation import HeatMap
 from newsrank.models.inputs import Text, token_input
 from newsrank.models.neural.fim.fast_head import fast_scores
 from newsrank.models.neural.fim.head import Head
 from newsrank.models.prepared import Prepared
 from newsrank.models.settings import Count, PlmSettings, Several
 from newsrank.ops.layers import Convolution
-from newsrank.ops.packed import Packed, Table, gather
+from newsrank.ops.packed import Packed, Table, gather, to_device
 from newsrank.ops.simd import LANES
 
 
@@ -99,6 +100,25 @@ class Fim(Model):
         if self.device.type == "cpu":
             return fast_scores(self.head, encoded["levels"], histories, requests.candidates)
         return self.head(encoded["levels"], histories, requests.candidates)
+
+    def heat_maps(self, click: pl.DataFrame, article: pl.DataFrame) -> list[HeatMap]:
+        read = self.input.pieces(click, self.text)
+        shown = self.input.pieces(article, self.text)
+        if not (read and shown):
+            return []
+        features = self.features(pl.concat([click, article]))
+        levels = self.encode(to_device(features, self.device))["levels"]
+        images = self.head.image(levels, Ragged.of([[0]]), Ragged.of([[1]]))
+        image = images[0, :, 0, : len(read), : len(shown)]
+        convolutions = enumerate(self.settings.dilations[: len(self.convolutions)], 1)
+        names = [
+            "Embeddings",
+            *(f"Convolution {number}, dilation {dilation}" for number, dilation in convolutions),
+        ]
+        return [
+            HeatMap(name, read, shown, level.tolist())
+            for name, level in zip(names[self.kept], image, strict=True)
+        ]
 
 
 def newest_first(histories: Ragged) -> Ragged:
