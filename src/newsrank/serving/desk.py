@@ -16,8 +16,9 @@ from newsrank.core.errors import UserError
 from newsrank.core.progress import log
 from newsrank.core.time import NEVER, now, to_time
 from newsrank.data.events import ANONYMOUS
+from newsrank.data.limits import MAX_PAGED
 from newsrank.ranking.choose import Visit
-from newsrank.serving.http.schemas import MAX_PAGED, Ask, Rank, Recommend
+from newsrank.serving.http.schemas import Ask, Rank, Recommend
 from newsrank.serving.lists import Lister, Shelf
 from newsrank.serving.rules import Rules
 from newsrank.serving.state.catalog import UNKNOWN

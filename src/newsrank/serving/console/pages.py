@@ -13,16 +13,16 @@ from pydantic import BaseModel, ValidationError
 from newsrank.core.errors import UserError
 from newsrank.core.pages import render
 from newsrank.core.time import HOUR, NEVER, now, to_datetime
+from newsrank.data.limits import Name
 from newsrank.serving.console import figures, reasons, session
 from newsrank.serving.console.session import Editor, NotAllowed
 from newsrank.serving.http import admin
 from newsrank.serving.http.api import site_of
 from newsrank.serving.http.schemas import (
     FlightPlan,
-    Name,
     Promotion,
     Recommend,
-    Rule,
+    SignedRule,
     User,
     problem,
 )
@@ -166,7 +166,9 @@ async def add_rule(request: Request, editor: Signed) -> Response:
         )
     except (ValueError, OverflowError):
         raise UserError("A rule's length must be a number of hours.") from None
-    await admin.add_rule(request, _parsed(Rule, form | {"author": editor.name, "expires": expires}))
+    await admin.add_rule(
+        request, _parsed(SignedRule, form | {"author": editor.name, "expires": expires})
+    )
     return _go("/rules")
 
 

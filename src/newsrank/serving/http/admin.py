@@ -8,9 +8,10 @@ from fastapi import APIRouter, Path, Query, Request
 
 from newsrank.core.errors import Conflict, UserError, unknown
 from newsrank.core.time import now, to_datetime, to_time
+from newsrank.data.limits import Name
 from newsrank.serving.flights.report import flight_report
 from newsrank.serving.http.api import commit, site_of
-from newsrank.serving.http.schemas import FlightPlan, InMarket, Name, Promotion, Rule, Slug, Swap
+from newsrank.serving.http.schemas import FlightPlan, InMarket, Promotion, SignedRule, Slug, Swap
 from newsrank.serving.state.engines import BASELINES, EXTERNAL, version_of
 from newsrank.serving.state.site import Site
 from newsrank.store import control
@@ -54,7 +55,7 @@ async def list_rules(
 
 
 @router.post("/rules")
-async def add_rule(request: Request, rule: Rule) -> dict[str, int]:
+async def add_rule(request: Request, rule: SignedRule) -> dict[str, int]:
     site, expires = site_of(request), to_time(rule.expires) if rule.expires else None
     if expires is not None and expires <= now():
         raise UserError("The rule would expire in the past. Give a later time, or none.")

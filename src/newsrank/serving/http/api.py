@@ -11,9 +11,10 @@ from pydantic_core import to_json
 
 from newsrank.core.time import now, to_time
 from newsrank.data.events import EVENT_TYPES
+from newsrank.data.limits import Id
 from newsrank.serving.background import article_row
 from newsrank.serving.desk import Desk
-from newsrank.serving.http.schemas import MAX_BATCH, Answer, Article, Event, Id, Rank, Recommend
+from newsrank.serving.http.schemas import MAX_BATCH, Answer, Article, Event, Rank, Recommend
 from newsrank.serving.state.site import Site
 from newsrank.store import articles, readers
 

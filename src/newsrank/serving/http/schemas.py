@@ -1,25 +1,19 @@
 """The bodies of the API, and their limits."""
 
-from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
-MAX_BODY, MAX_BATCH, MAX_K, MAX_LIST, MAX_PAGED = 16 << 20, 10_000, 200, 5000, 1000
-_NO_NUL = r"^[^\x00]*$"  # PostgreSQL can't store it
-Id = Annotated[str, Field(min_length=1, max_length=512, pattern=_NO_NUL)]
-Name = Annotated[str, Field(max_length=200, pattern=_NO_NUL)]
-Line = Annotated[str, Field(max_length=4000, pattern=_NO_NUL)]
-User = Annotated[str, Field(max_length=512, pattern=_NO_NUL)]
+from newsrank.data.limits import MAX_LIST, MAX_PAGED, NO_NUL, Body, Id, Name, Time
+from newsrank.data.rules import Rule
+
+MAX_BODY = 16 << 20
+MAX_BATCH = 10_000
+MAX_K = 200
+Line = Annotated[str, Field(max_length=4000, pattern=NO_NUL)]
+User = Annotated[str, Field(max_length=512, pattern=NO_NUL)]
 Ids = Annotated[list[Id], Field(max_length=MAX_LIST)]
-Time = Annotated[
-    AwareDatetime, Field(ge=datetime(1800, 1, 1, tzinfo=UTC), le=datetime(3000, 1, 1, tzinfo=UTC))
-]
 Slug = Annotated[str, Field(pattern=r"^\w[\w.@+-]{0,99}$")]
-
-
-class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
 
 class Article(Body):
@@ -27,7 +21,7 @@ class Article(Body):
     title: Line
     category: Name | None = None
     subcategory: Name | None = None
-    abstract: Annotated[str, Field(max_length=20_000, pattern=_NO_NUL)] | None = None
+    abstract: Annotated[str, Field(max_length=20_000, pattern=NO_NUL)] | None = None
     entities: Annotated[list[Name], Field(max_length=200)] | None = None
     url: Line | None = None
     market: Name | None = None
@@ -94,49 +88,8 @@ class Answer(BaseModel):
     cursor: str | None
 
 
-class Rule(Body):
-    kind: Literal["pin", "block", "boost", "cap", "max_age", "one_per_story"]
+class SignedRule(Rule):
     author: Annotated[Name, Field(min_length=1)]
-    article: Id | None = None
-    section: Name | None = None
-    """A category. A cap or an age limit without one applies to every section."""
-    market: Name | None = None
-    position: int | None = Field(None, ge=1, le=MAX_PAGED)
-    """Of a pin, from 1."""
-    weight: float | None = Field(None, ge=-10, le=10)
-    """Of a boost: added to the score, in standard deviations of the list's scores. The default is 1."""
-    limit: int | None = Field(None, ge=0, le=MAX_LIST)
-    """Of a cap: the most articles of one section on a page."""
-    hours: float | None = Field(None, gt=0, le=1e6)
-    """Of an age limit."""
-    expires: Time | None = None
-
-    @model_validator(mode="after")
-    def _fits_its_kind(self) -> Self:
-        needs, takes = _RULE_FIELDS[self.kind]
-        given = {name for name, value in self if value is not None} - {
-            "kind",
-            "author",
-            "market",
-            "expires",
-        }
-        if self.kind in ("block", "boost") and len(given & {"article", "section"}) != 1:
-            raise ValueError(f"a {self.kind} needs either an article or a section")
-        if lacking := needs - given:
-            raise ValueError(f"a {self.kind} needs the field {min(lacking)}")
-        if extra := given - needs - takes:
-            raise ValueError(f"a {self.kind} takes no {min(extra)}")
-        return self
-
-
-_RULE_FIELDS: dict[str, tuple[set[str], set[str]]] = {
-    "pin": ({"article", "position"}, set()),
-    "block": (set(), {"article", "section"}),
-    "boost": (set(), {"article", "section", "weight"}),
-    "cap": ({"limit"}, {"section"}),
-    "max_age": ({"hours"}, {"section"}),
-    "one_per_story": (set(), set()),
-}
 
 
 class Arm(Body):
