@@ -13,7 +13,7 @@ from newsrank.data.articles import as_articles
 from newsrank.data.requests import Requests
 from newsrank.models.neural.fim.model import newest_first
 from newsrank.models.user_encoders import Gru
-from newsrank.ops.attention import padded_self_attention, self_attention
+from newsrank.ops.attention import fast_self_attention, padded_self_attention
 from newsrank.ops.packed import Packed
 from newsrank.testing import TOPICS, planted_log
 
@@ -95,7 +95,9 @@ def test_the_attention_that_gpus_run_equals_the_kernel():
         torch.randn(9, 3 * 4 * 5, requires_grad=True),
         Ragged.of([[1, 2, 2, 8], [], [0], [3, 4, 5, 6, 7]]),
     )
-    assert_same(self_attention(table, lists, 5), padded_self_attention(table, lists, 5), [table])
+    assert_same(
+        fast_self_attention(table, lists, 5), padded_self_attention(table, lists, 5), [table]
+    )
 
 
 def test_the_packed_gru_equals_pytorchs():

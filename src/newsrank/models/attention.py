@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from newsrank.core.errors import UserError
 from newsrank.core.ragged import Ragged
-from newsrank.ops.attention import self_attention
+from newsrank.ops.attention import fast_self_attention, padded_self_attention
+from newsrank.ops.hardware import KernelModule
 from newsrank.ops.layers import Linear
 from newsrank.ops.packed import Packed
 
@@ -25,7 +26,7 @@ class AdditivePooling(nn.Module):
         return items.sum(self.weights(items))
 
 
-class SelfAttention(nn.Module):
+class SelfAttention(KernelModule):
     """Multi-head self-attention with no output projection, as in NRMS. Its values start as its input."""
 
     def __init__(self, width: int, out: int, heads: int) -> None:
@@ -41,4 +42,5 @@ class SelfAttention(nn.Module):
 
     def forward(self, table: Tensor, sequences: Ragged) -> Packed:
         """For sequences of rows of `table`."""
-        return Packed(self_attention(self.project(table), sequences, self.heads), sequences.offsets)
+        attend = fast_self_attention if self.uses_kernels(table) else padded_self_attention
+        return Packed(attend(self.project(table), sequences, self.heads), sequences.offsets)

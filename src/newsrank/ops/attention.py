@@ -30,11 +30,9 @@ from newsrank.ops.simd import (
 MAX_GRADIENT_COPIES = 8
 
 
-def self_attention(table: Tensor, sequences: Ragged, heads: int) -> Tensor:
+def fast_self_attention(table: Tensor, sequences: Ragged, heads: int) -> Tensor:
     """[items, head width * heads]"""
-    if table.is_cpu:
-        return _Attention.apply(table.float().contiguous(), sequences, heads)
-    return padded_self_attention(table, sequences, heads)
+    return _Attention.apply(table.float().contiguous(), sequences, heads)
 
 
 def padded_self_attention(table: Tensor, sequences: Ragged, heads: int) -> Tensor:

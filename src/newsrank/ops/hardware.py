@@ -11,10 +11,27 @@ from pathlib import Path
 
 import numba
 import torch
+from torch import Tensor, nn
 
 from newsrank.core.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class KernelModule(nn.Module):
+    """A module that has two ways to one result: plain PyTorch, and faster kernels for CPUs."""
+
+    plain = False  # set by `choose_kernels`
+
+    def uses_kernels(self, values: Tensor) -> bool:
+        return values.is_cpu and not self.plain
+
+
+def choose_kernels(model: nn.Module, kernels: str) -> None:
+    """Applies the setting `kernels` ("auto" or "plain") to every module inside the model."""
+    for module in model.modules():
+        if isinstance(module, KernelModule):
+            module.plain = kernels == "plain"
 
 
 def pick_device(name: str) -> torch.device:

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from newsrank.core.ragged import Ragged
+from newsrank.ops.hardware import KernelModule
 from newsrank.ops.packed import Packed, gather
 
 POOL = 3
@@ -27,7 +28,7 @@ def pool(image: Tensor) -> Tensor:
     return F.elu(F.max_pool3d(F.pad(image, ends, value=-torch.inf), POOL))
 
 
-class Head(nn.Module):
+class Head(KernelModule):
     def __init__(
         self,
         widths: Sequence[int],

@@ -97,7 +97,7 @@ class Fim(Model):
 
     def score(self, encoded: Table, requests: Requests) -> Tensor:
         histories = newest_first(requests.histories)
-        if self.device.type == "cpu":
+        if self.head.uses_kernels(encoded["levels"].values):
             return fast_scores(self.head, encoded["levels"], histories, requests.candidates)
         return self.head(encoded["levels"], histories, requests.candidates)
 
