@@ -1,4 +1,5 @@
 import io
+import json
 import shutil
 import zipfile
 from datetime import datetime, timedelta
@@ -10,6 +11,7 @@ from helpers import REAL, file_server, needs_real_logs, write_mind
 
 import newsrank
 from newsrank import UserError
+from newsrank.core.version import VERSION
 
 NEWS = {"N1": '"Open', "N2": "plain", "N3": 'close"', "007": "bond", "7": "seven"}
 ROWS = [("U1", "N1", "N2-1 N3-0"), ("U2", "", "007-0 7-1 N9-0")]
@@ -124,6 +126,13 @@ def test_entities_and_their_vectors(simulated):
 def test_a_saved_dataset_opens_whole(simulated, tmp_path):
     simulated.save(tmp_path / "data")
     assert newsrank.load(tmp_path / "data").fingerprint == simulated.fingerprint
+
+
+def test_a_folder_records_the_release_that_wrote_it(simulated, simulated_folder, tmp_path):
+    simulated.save(tmp_path / "data")
+    for folder in simulated_folder, tmp_path / "data":
+        manifest = json.loads((folder / "newsrank.json").read_text())
+        assert manifest["newsrank"] == VERSION
 
 
 def test_an_edited_file_is_read_again(mind):

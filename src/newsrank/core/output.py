@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from newsrank.core.errors import UserError
+from newsrank.core.version import VERSION
 
 MANIFEST = "newsrank.json"
 FILE_MARK = b"made by newsrank"  # a zip's comment, or near the top of a text file
@@ -75,7 +76,7 @@ def new_folder(
     """Yields a folder to fill, and the manifest that will be written into it."""
     with atomic_write(check_output(path, force)) as folder:
         folder.mkdir()
-        manifest: dict[str, Any] = {"kind": kind, "format": version}
+        manifest: dict[str, Any] = {"kind": kind, "format": version, "newsrank": VERSION}
         yield folder, manifest
         (folder / MANIFEST).write_text(
             json.dumps(manifest | {"files": _names_in(folder)}, indent=1), "utf-8"
