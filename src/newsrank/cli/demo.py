@@ -29,8 +29,10 @@ def demo(
         return
     from newsrank.data.load import load
     from newsrank.data.simulator.write import simulate
+    from newsrank.ops.hardware import reuse_freed_memory
     from newsrank.recommender.train import train
 
+    reuse_freed_memory()
     with tempfile.TemporaryDirectory() as scratch:
         simulate(Path(scratch, "log"))
         data = load(Path(scratch, "log"))

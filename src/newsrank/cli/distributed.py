@@ -20,7 +20,9 @@ def team_of(processes: int) -> Iterator[None]:
     if processes > 1 and "WORLD_SIZE" not in os.environ:
         sys.exit(_launch(processes))
     from newsrank.ops import distributed
+    from newsrank.ops.hardware import reuse_freed_memory
 
+    reuse_freed_memory()
     with distributed.joined():
         yield
 

@@ -36,6 +36,9 @@ def compare(
     with options.extra("reports"):
         from newsrank.studies.cells import cells, notes
         from newsrank.studies.compare import compare
+    from newsrank.ops.hardware import reuse_freed_memory
+
+    reuse_freed_memory()
     options.load_plugins(plugin)
     results = compare(
         dataset,
@@ -78,6 +81,9 @@ def tune(
     """Search a model's settings on the last tenth of train."""
     with options.extra("reports"):
         from newsrank.studies.tune import tune
+    from newsrank.ops.hardware import reuse_freed_memory
+
+    reuse_freed_memory()
     options.load_plugins(plugin)
     searched, fixed = options.pairs(space, "--space"), options.pairs(sets, "--set")
     result = tune(
