@@ -15,6 +15,8 @@ from newsrank.data.events import Events
 from newsrank.data.ids import IdIndex
 from newsrank.evaluation.metrics import per_impression
 from newsrank.models.live.trees import DEPTH, Trees
+from newsrank.signals.replay import Replay
+from newsrank.signals.state import Signals
 
 
 @pytest.fixture(scope="module")
@@ -141,13 +143,8 @@ def test_the_ranker_learns_only_from_impressions_that_its_content_model_never_sa
 
 def test_recommendations_are_unread_young_and_give_new_articles_a_seeded_share(simulated, models):
     exploring = newsrank.train(simulated, "live", plm=TINY, trees=0, explore=0.3)
-    births = dict(
-        zip(
-            simulated.articles["id"],
-            exploring.newsroom(simulated).signals(simulated.end).births(simulated.end),
-            strict=False,
-        )
-    )
+    signals = Replay(simulated, Signals()).reach(simulated.end)
+    births = dict(zip(simulated.articles["id"], signals.births(simulated.end), strict=False))
     newest = to_datetime(max(time for time in births.values() if time < simulated.end) + HOUR // 2)
     for reader in range(10):
         ids = exploring.recommend(simulated, user=simulated.users[reader], time=newest)["id"]
