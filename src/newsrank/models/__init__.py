@@ -1,1 +1,3 @@
-"""The model contract, the parts that models are composed of, and the registry."""
+"""The models, their contract and their registry. Importing this package loads no PyTorch."""
+
+DEFAULT_MODEL = "live"
