@@ -111,6 +111,8 @@ class NeuralSettings(TextSettings):
     """How often to write a checkpoint."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of training. `auto` is bf16 where the hardware has it and the model gains from it. Scoring is always fp32."""
+    kernels: Literal["auto", "plain"] = "auto"
+    """`plain` is plain PyTorch in place of the compiled CPU kernels: slower, with no compiling."""
 
 
 class WordSettings(NeuralSettings):

@@ -21,7 +21,7 @@ from newsrank.training.checkpoint import Checkpoint
 from newsrank.training.job import TrainingJob
 from newsrank.training.trainers import run_trainer
 
-_NOT_OF_THE_RUN = {"memory_gb", "checkpoint_seconds", "device"}
+_NOT_OF_THE_RUN = {"memory_gb", "checkpoint_seconds", "device", "kernels"}
 
 
 def training_split(data: Dataset, refit: bool) -> Impressions:
