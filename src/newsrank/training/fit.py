@@ -16,7 +16,7 @@ from newsrank.models.prepared import Prepared, TrainingData
 from newsrank.models.registry import entry
 from newsrank.models.storage import Trained
 from newsrank.ops import distributed
-from newsrank.ops.hardware import pick_device, reuse_freed_memory
+from newsrank.ops.hardware import pick_device
 from newsrank.training.checkpoint import Checkpoint
 from newsrank.training.job import TrainingJob
 from newsrank.training.trainers import run_trainer
@@ -51,7 +51,6 @@ def fit(
         run = {"model": name, **settings.model_dump(exclude=_NOT_OF_THE_RUN)}
         checkpoint = Checkpoint(checkpoint_path, run | {"data": data.fingerprint})
         checkpoint.progress()
-    reuse_freed_memory()
     prepared = Prepared(TrainingData(data, split, settings.history))
     with torch.random.fork_rng([]):
         torch.manual_seed(settings.seed)
