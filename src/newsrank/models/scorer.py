@@ -17,6 +17,13 @@ from newsrank.ops.states import States
 ARTICLES_PER_BATCH = 2048
 
 
+@torch.no_grad()
+def encode_articles(model: Model, articles: pl.DataFrame) -> Table:
+    """The articles' encodings, on the model's device and without gradients."""
+    features = to_device(model.features(articles), model.device)
+    return model.encode(features)
+
+
 class ArticleStates:
     """Articles' features, or with `encode` their encodings, within the model's memory budget."""
 
@@ -39,10 +46,10 @@ class ArticleStates:
         return self.slots[rows]
 
     def compute(self, rows: Array) -> Table:
-        features = self.model.features(self.articles[rows])
-        return (
-            self.model.encode(to_device(features, self.model.device)) if self.encode else features
-        )
+        articles = self.articles[rows]
+        if self.encode:
+            return encode_articles(self.model, articles)
+        return self.model.features(articles)
 
     def append(self, rows: Array, table: Table) -> None:
         first = self.states.size
