@@ -2,7 +2,8 @@ import io
 import json
 import shutil
 import zipfile
-from datetime import datetime, timedelta
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,8 @@ from helpers import REAL, file_server, needs_real_logs, write_mind
 import newsrank
 from newsrank import UserError
 from newsrank.core.version import VERSION
+from newsrank.data.markets import only_market
+from newsrank.data.rules import Rule
 
 NEWS = {"N1": '"Open', "N2": "plain", "N3": 'close"', "007": "bond", "7": "seven"}
 ROWS = [("U1", "N1", "N2-1 N3-0"), ("U2", "", "007-0 7-1 N9-0")]
@@ -133,6 +136,45 @@ def test_a_folder_records_the_release_that_wrote_it(simulated, simulated_folder,
     for folder in simulated_folder, tmp_path / "data":
         manifest = json.loads((folder / "newsrank.json").read_text())
         assert manifest["newsrank"] == VERSION
+
+
+def test_a_manifest_with_no_release_and_no_rules_opens(simulated, tmp_path):
+    simulated.save(tmp_path / "data")
+    path = tmp_path / "data" / "newsrank.json"
+    manifest = json.loads(path.read_text())
+    del manifest["newsrank"]
+    del manifest["rules"]
+    path.write_text(json.dumps(manifest))
+    data = newsrank.load(tmp_path / "data")
+    assert data.fingerprint == simulated.fingerprint
+    assert data.rules == ()
+
+
+def test_rules_are_saved_and_leave_the_fingerprint_alone(mind, tmp_path):
+    rules = (
+        Rule(kind="pin", article="N2", position=1, expires=datetime(2030, 1, 1, tzinfo=UTC)),
+        Rule(kind="cap", limit=0, section="news"),
+    )
+    plain = newsrank.load(mind)
+    replace(plain, rules=rules).save(tmp_path / "data")
+    data = newsrank.load(tmp_path / "data", language="en")
+    assert data.rules == rules
+    assert data.fingerprint == plain.fingerprint
+
+
+def test_a_joined_market_keeps_its_rules_to_itself(mind, tmp_path):
+    rules = (
+        Rule(kind="block", article="N2"),
+        Rule(kind="one_per_story"),
+        Rule(kind="block", article="N3", market="elsewhere"),
+    )
+    replace(newsrank.load(mind), rules=rules).save(tmp_path / "data")
+    joined = newsrank.load(f"en={mind}", f"da={tmp_path / 'data'}")
+    assert joined.rules == (
+        Rule(kind="block", article="da:N2", market="da"),
+        Rule(kind="one_per_story", market="da"),
+    )
+    assert only_market(joined, "da").rules == joined.rules
 
 
 def test_an_edited_file_is_read_again(mind):

@@ -9,12 +9,11 @@ from pathlib import Path
 from newsrank.core.errors import UserError
 from newsrank.core.output import StrPath, kind_of
 from newsrank.core.progress import log
-from newsrank.data.dataset import Dataset
+from newsrank.data.dataset import Dataset, read_saved
 from newsrank.data.download import PUBLIC, download
 from newsrank.data.files import Sources
 from newsrank.data.formats import ebnerd, mind
 from newsrank.data.markets import join_markets, translate
-from newsrank.data.storage import read_saved
 
 
 def split_market(source: StrPath) -> tuple[str, str]:

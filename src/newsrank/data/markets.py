@@ -12,6 +12,7 @@ from newsrank.core.ragged import Array, Ragged, offsets_of
 from newsrank.data.dataset import SPLITS, Dataset
 from newsrank.data.events import ANONYMOUS, Events
 from newsrank.data.impressions import Impressions
+from newsrank.data.rules import Rule
 
 
 def _shifted(users: Array, by: int) -> Array:
@@ -43,11 +44,22 @@ def concat_impressions(name: str, parts: list[Impressions]) -> Impressions:
     )
 
 
+def _rules_as_market(data: Dataset, market: str) -> list[Rule]:
+    """The rules that bind a log's one market, for that market alone and with its new ids."""
+    rules = []
+    for rule in data.rules:
+        if rule.market is None or rule.market in data.markets:
+            article = rule.article and f"{market}:{rule.article}"
+            rules.append(rule.model_copy(update={"market": market, "article": article}))
+    return rules
+
+
 def join_markets(datasets: dict[str, Dataset]) -> Dataset:
     """One dataset from several. Every id gains the prefix `market:`, so none clash."""
     articles: list[pl.DataFrame] = []
     users: list[pl.Series] = []
     events = []
+    rules: list[Rule] = []
     splits: dict[str, list[Impressions]] = {name: [] for name in SPLITS}
     for number, (market, data) in enumerate(datasets.items()):
         if len(data.markets) > 1:
@@ -59,6 +71,7 @@ def join_markets(datasets: dict[str, Dataset]) -> Dataset:
             data.articles.with_columns(id=f"{market}:" + pl.col("id"), market=pl.lit(market))
         )
         users.append(f"{market}:" + data.users)
+        rules += _rules_as_market(data, market)
         log = data.events
         events.append(
             replace(log, user=_shifted(log.user, first_user), article=log.article + first_article)
@@ -83,6 +96,7 @@ def join_markets(datasets: dict[str, Dataset]) -> Dataset:
         if entities
         else None,
         source="markets",
+        rules=tuple(rules),
     )
 
 
