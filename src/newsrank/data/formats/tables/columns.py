@@ -1,137 +1,124 @@
 """Which column plays which role."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 
 from newsrank.core.errors import UserError, unknown
+from newsrank.data.formats.tables.roles import REQUIRED_ROLES, USUAL_NAMES, TableName
 
-_ARTICLE = (
-    "articleid article newsid itemid contentid storyid postid docid documentid nid item news story"
-)
-_URL = "url articleurl link canonicalurl permalink pageurl pagelocation pagepath page path href uri"
-# Usual names, the surest first, in lower case and with only letters and digits.
-NAMES = {
-    "articles": {
-        "id": f"{_ARTICLE} id guid uuid",
-        "title": "title headline articletitle heading posttitle hed name",
-        "abstract": "abstract standfirst summary description subtitle teaser lead excerpt dek subheadline",
-        "category": "category section sectionname categoryname desk channel topic vertical categories",
-        "subcategory": "subcategory subsection subtopic subvertical",
-        "url": _URL,
-        "published": "published publishedat publishedtime publishtime publishdate publisheddate datepublished pubdate "
-        "publicationdate publicationtime firstpublished postdate createdat created date timestamp time",
-        "market": "market edition",
-        "entities": "entities tags keywords",
-    },
-    "events": {
-        "user": "user userid reader readerid visitorid visitor userpseudoid clientid customerid subscriberid "
-        "memberid uid cookieid deviceid anonymousid",
-        "article": _ARTICLE,
-        "url": _URL,
-        "time": "timestamp eventtimestamp eventtime datetime time ts clickedat clicktime impressiontime occurredat "
-        "readat viewedat createdat timeutc timestamputc timestampms unixtime epoch when",
-        "date": "date eventdate day",
-        "type": "eventtype type event eventname action kind",
-        "clicked": "clicked isclicked isclick wasclicked click label",
-        "request": "requestid request impressionid listid slateid recommendationid",
-        "event": "eventid",
-        "pinned": "pinned ispinned",
-    },
-}
-_NEEDED = {
-    "articles": (("title",), ("id", "url")),
-    "events": (("user",), ("article", "url"), ("time", "date")),
-}
+HEADER_WITHIN = 100  # rows from the top; those above the header are titles and notes
+_COMPLETE_HEADER_SCORE = 100  # more than a table has roles
+_QUALIFIERS = re.compile(r"\(.*?\)|^.*\.")  # as in "Time (UTC)" and "page.url"
+
+HeaderScore = Callable[[Sequence[str | None]], int]  # `ColumnMatcher.header_score` for one table
 
 
-def _key(name: str) -> str:
+class ColumnMatcher:
+    """Finds each role's column in a header, and remembers what it found.
+
+    `chosen` maps roles to the column names that the user gave. An empty name leaves the role out.
+    """
+
+    def __init__(self, chosen: Mapping[str, str]) -> None:
+        self.chosen = {_role_called(role): name for role, name in chosen.items()}
+        self.used: dict[TableName, dict[str, str]] = {}  # each table's roles, with column names
+
+    def header_score(self, table: TableName, cells: Sequence[str | None]) -> int:
+        """How much a row looks like the header. All rows with every required role tie."""
+        positions = self._match(table, [cell or "" for cell in cells])
+        if self._missing_role(table, positions) is None:
+            return _COMPLETE_HEADER_SCORE
+        return len(positions)
+
+    def assign(self, table: TableName, header: list[str], source: str) -> dict[str, int]:
+        """Each role's position in `header`. Stops if a role is missing, or could be two columns."""
+        positions = self._match(table, header)
+        missing = self._missing_role(table, positions)
+        if missing is not None:
+            names = ", ".join(repr(name[:40]) for name in header[:30] if name)
+            raise UserError(
+                f"{source} has no column for the role {missing!r}. "
+                f"Its columns are: {names or 'none'}. "
+                f"Name the right one with --column {missing}=NAME, or add a header row."
+            )
+
+        found = {role: header[position] for role, position in positions.items()}
+        simplified_header = [_simplified(name) for name in header]
+        for role, name in found.items():
+            has_namesake = simplified_header.count(_simplified(name)) > 1
+            if has_namesake and self.chosen.get(role) != name:
+                raise UserError(f"{source} has two columns named {name!r}. Rename or delete one.")
+        self.used.setdefault(table, {}).update(found)
+        return positions
+
+    def check_choices_were_used(self) -> None:
+        used: set[tuple[str, str]] = set()
+        for names in self.used.values():
+            used.update((role, _simplified(name)) for role, name in names.items())
+        for role, name in self.chosen.items():
+            if name and (role, _simplified(name)) not in used:
+                raise UserError(
+                    f"--column {role}={name}: no table with that role has a column {name!r}. "
+                    "Check the name."
+                )
+
+    def _match(self, table: TableName, header: list[str]) -> dict[str, int]:
+        by_name: dict[str, int] = {}
+        by_bare_name: dict[str, int] = {}
+        for position, name in enumerate(header):
+            simplified = _simplified(name)
+            if simplified:
+                by_name.setdefault(simplified, position)
+            by_bare_name[_simplified(_QUALIFIERS.sub("", name))] = position
+
+        positions: dict[str, int] = {}
+        for role, name in self.chosen.items():
+            if role in USUAL_NAMES[table] and _simplified(name) in by_name:
+                is_exact = name in header
+                positions[role] = header.index(name) if is_exact else by_name[_simplified(name)]
+        self._add_usual_names(table, by_name, positions)
+        self._add_usual_names(table, by_bare_name, positions)
+
+        # A plain "id" may be the event's own, so it is the last resort.
+        names_an_article = "article" in positions or "url" in positions
+        if table == "events" and not names_an_article and "id" in by_name:
+            positions["article"] = by_name["id"]
+        return positions
+
+    def _add_usual_names(
+        self, table: TableName, columns: Mapping[str, int], positions: dict[str, int]
+    ) -> None:
+        """Gives each role that has no column yet the free column with its surest name."""
+        for role, names in USUAL_NAMES[table].items():
+            if role in positions or self._is_left_out(role):
+                continue
+            for name in names.split():
+                if name in columns and columns[name] not in positions.values():
+                    positions[role] = columns[name]
+                    break
+
+    def _missing_role(self, table: TableName, positions: Mapping[str, int]) -> str | None:
+        for alternatives in REQUIRED_ROLES[table]:
+            if alternatives == ("user",) and self._is_left_out("user"):
+                continue  # every reader is anonymous
+            if not any(role in positions for role in alternatives):
+                return alternatives[0]
+        return None
+
+    def _is_left_out(self, role: str) -> bool:
+        return self.chosen.get(role) == ""
+
+
+def _simplified(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def _role(given: str) -> str:
-    """`reader` and `headline` name roles too."""
-    roles = {role: names for table in NAMES.values() for role, names in table.items()}
-    found = (
-        [given]
-        if given in roles
-        else [role for role, names in roles.items() if _key(given) in [role, *names.split()]]
-    )
-    if not found:
-        raise unknown("column role", given, roles)
-    return found[0]
-
-
-@dataclass
-class Columns:
-    """`chosen` maps roles to column names; an empty name leaves the role out."""
-
-    chosen: Mapping[str, str]
-    used: dict[str, dict[str, str]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.chosen = {_role(role): name for role, name in self.chosen.items()}
-
-    def match(self, table: str, header: Iterable[str | None]) -> dict[str, int]:
-        """Each role's place in `header`."""
-        header = [name or "" for name in header]
-        keys = {_key(name): at for at, name in reversed(list(enumerate(header))) if _key(name)}
-        chosen = {role: name for role, name in self.chosen.items() if role in NAMES[table]}
-        places = {
-            role: header.index(x) if x in header else keys[_key(x)]
-            for role, x in chosen.items()
-            if _key(x) in keys
-        }
-        bare = {
-            _key(re.sub(r"\(.*?\)|^.*\.", "", name)): at for at, name in enumerate(header)
-        }  # "Time (UTC)", "page.url"
-        for known in keys, bare:
-            for role, names in NAMES[table].items():
-                free = (
-                    known[name]
-                    for name in names.split()
-                    if name in known and known[name] not in places.values()
-                )
-                if (
-                    role not in places
-                    and chosen.get(role) != ""
-                    and (at := next(free, None)) is not None
-                ):
-                    places[role] = at
-        if table == "events" and not places.keys() & {"article", "url"} and "id" in keys:
-            places["article"] = keys["id"]
-        return places
-
-    def lacking(self, table: str, places: Mapping[str, int]) -> str | None:
-        needed = (
-            roles
-            for roles in _NEEDED[table]
-            if self.chosen.get(roles[0]) != "" or roles != ("user",)
-        )
-        return next((roles[0] for roles in needed if not places.keys() & set(roles)), None)
-
-    def settle(self, table: str, header: list[str], label: object) -> dict[str, int]:
-        places = self.match(table, header)
-        if role := self.lacking(table, places):
-            names = ", ".join(repr(name[:40]) for name in header[:30] if name)
-            raise UserError(
-                f"{label} has no column for the role {role!r}. Its columns are: {names or 'none'}. "
-                f"Name the right one with --column {role}=NAME, or add a header row."
-            )
-        for role, at in places.items():
-            if [_key(name or "") for name in header].count(
-                _key(header[at])
-            ) > 1 and self.chosen.get(role) != header[at]:
-                raise UserError(
-                    f"{label} has two columns named {header[at]!r}. Rename or delete one."
-                )
-        self.used.setdefault(table, {}).update({role: header[at] for role, at in places.items()})
-        return places
-
-    def check_all_used(self) -> None:
-        used = {(role, _key(name)) for table in self.used.values() for role, name in table.items()}
-        for role, name in self.chosen.items():
-            if name and (role, _key(name)) not in used:
-                raise UserError(
-                    f"--column {role}={name}: no table with that role has a column {name!r}. Check the name."
-                )
+def _role_called(given: str) -> str:
+    """A role goes by its usual column names too, such as `reader` and `headline`."""
+    roles = USUAL_NAMES["articles"] | USUAL_NAMES["events"]
+    if given in roles:
+        return given
+    for role, names in roles.items():
+        if _simplified(given) in [role, *names.split()]:
+            return role
+    raise unknown("column role", given, roles)

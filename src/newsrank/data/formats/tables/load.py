@@ -1,32 +1,31 @@
 """Two tables to one dataset."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from newsrank.core.errors import UserError, unknown
-from newsrank.core.progress import log
-from newsrank.core.ragged import Array, Ragged
-from newsrank.core.time import DAY
-from newsrank.data.assemble import Assembly, Log
+from newsrank.core.errors import UserError
+from newsrank.core.ragged import Array
+from newsrank.data.assemble import Assembly
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import SHOWN, Events
 from newsrank.data.formats.tables import visits
-from newsrank.data.formats.tables.columns import Columns
-from newsrank.data.formats.tables.report import Report
-from newsrank.data.formats.tables.rows import article_rows, event_rows
-from newsrank.data.formats.tables.sources import Reader
-from newsrank.data.formats.tables.times import ORDERS, DateOrder, check_zone
+from newsrank.data.formats.tables.article_rows import parse_articles
+from newsrank.data.formats.tables.columns import ColumnMatcher
+from newsrank.data.formats.tables.event_rows import parse_events
+from newsrank.data.formats.tables.report import ImportReport, LogKind, Report
+from newsrank.data.formats.tables.sources import Sources, TableReader
+from newsrank.data.formats.tables.splits import split_by_time
+from newsrank.data.formats.tables.time_spellings import DateOrder
+from newsrank.data.formats.tables.times import TimeOptions
 
-TEST_WEEK, TEST_SHARE = 7 * DAY, 0.2
 MIN_LISTED_SHARE = 0.02  # of the reads; with fewer in logged lists, the log counts as clicks only
 
 
 def load_tables(
-    articles: Any,
-    events: Any,
+    articles: Sources,
+    events: Sources,
     *,
     columns: Mapping[str, str] | None = None,
     language: str | None = None,
@@ -35,113 +34,130 @@ def load_tables(
     encoding: str = "utf-8",
     test_days: float | None = None,
 ) -> Dataset:
-    """Reads a publisher's exports. Each table is a path, a polars or pandas frame, or a list of them.
+    """Reads a publisher's exports: a table of articles and a table of events.
 
-    `columns` maps roles to the columns that aren't recognised. `timezone` is that of times with no offset.
+    A table is a path, a polars or pandas frame, a list of dicts, or a list of any of these. A file
+    may be CSV, xlsx, JSON, JSON Lines or Parquet, gzipped or not, and for articles also RSS or
+    Atom. Columns are recognised by their names; docs/data.md lists the roles.
+
+    Args:
+        articles: A row per article. It needs a title, and an id or a URL.
+        events: A row per click, pageview or shown article. It needs a reader, a time, and an
+            article's id or URL. With no `type` or `clicked` column, every row is a click.
+        columns: The columns that aren't recognised, by role, as in `{"user": "visitor_hash"}`.
+            An empty name leaves the role out.
+        language: The articles' language, such as "en" or "da". Models choose their text encoder
+            by it.
+        timezone: The zone of times that have no offset, such as "Europe/Oslo".
+        date_order: "dmy", "mdy" or "ymd", for dates such as 01/02/24. It is needed only if the
+            table's own dates don't settle it.
+        encoding: The encoding of CSV and JSON files, such as "cp1252".
+        test_days: How many days at the end of the log become the split "test"; 0 for none. By
+            default a week, or a fifth of a log shorter than five weeks.
+
+    Returns:
+        The dataset. Its `report` has the kind of `log`, the `timezone`, the `columns` that were
+        used and `rows_read`. Under `dropped` and `noted` it has, for each reason why rows were
+        left out or kept on an assumption, their `count` and some `examples`.
+
+    Raises:
+        UserError: A file is missing, damaged or in another encoding; a needed column isn't found;
+            the order of the dates is ambiguous; over half of a table can't be used; the log has
+            no reads; or `test_days` leaves nothing to train on. The message says how to mend it.
+
+    Example:
+        >>> import newsrank
+        >>> articles = [
+        ...     {"id": "a1", "headline": "Storm closes the harbour"},
+        ...     {"id": "a2", "headline": "United win the cup"},
+        ... ]
+        >>> clicks = [
+        ...     {"who": "ann", "article": "a1", "time": "14.03.2024 08.15"},
+        ...     {"who": "bo", "article": "a2", "time": "15.03.2024 19.40"},
+        ...     {"who": "bo", "article": "a1", "time": "soon"},
+        ... ]
+        >>> data = newsrank.load_tables(
+        ...     articles, clicks, columns={"user": "who"}, timezone="Europe/Oslo"
+        ... )
+        >>> data.report["dropped"]["events with no readable time"]
+        {'count': 1, 'examples': ["the events, row 3: 'soon'"]}
     """
-    if date_order not in (None, *ORDERS):
-        raise unknown("date order", str(date_order), ORDERS)
-    zone, report, names = check_zone(timezone), Report(), Columns(columns or {})
-    assembly = Assembly(
-        article_rows(
-            Reader("articles", names, report, encoding).read(articles), zone, date_order, report
-        )
-    )
-    rows = event_rows(
-        Reader("events", names, report, encoding).read(events), assembly, zone, date_order, report
-    )
-    names.check_all_used()
-    used = names.used["events"]
-    if "type" in used and rows["kind"].null_count() < len(rows):
-        rows = report.drop(rows, pl.col("kind").is_null(), "events with no type", table="events")
-    rows = visits.typed(visits.settle_views(rows), report)
-    reads, candidates = visits.reads(rows, report), visits.lists(rows)
-    if reads["pinned"].all():
-        raise UserError(
-            "The log has no click and no pageview, so there is nothing to learn. Export those events too."
-        )
-    listed = candidates.filter(pl.len().over("list") > 1)["label"].sum()
-    sampled = listed < MIN_LISTED_SHARE * len(reads)
-    if sampled:
-        candidates = (
-            reads.filter(~pl.col("pinned"))
-            .select("time", "user", "article", label=pl.lit(1, pl.Int8))
-            .with_row_index("list")
-        )
-    seen = rows.filter(pl.col("kind") == SHOWN)
-    timeline = Events.merge(
-        *(
-            Events.of(*(x[name].to_numpy() for name in ("time", "user", "article", "kind")))
-            for x in (seen, reads)
-        )
-    )
-    del rows, seen
+    time_options = TimeOptions.checked(timezone, date_order)
+    matcher = ColumnMatcher(columns or {})
+    report = Report()
+
+    article_batches = TableReader("articles", matcher, report, encoding).read(articles)
+    assembly = Assembly(parse_articles(article_batches, time_options, report))
+    event_batches = TableReader("events", matcher, report, encoding).read(events)
+    rows = parse_events(event_batches, assembly, time_options, report)
+    matcher.check_choices_were_used()
+
+    has_type_column = "type" in matcher.used["events"]
+    if has_type_column and rows["kind"].null_count() < len(rows):
+        rows = report.drop_unusable("events", rows, pl.col("kind").is_null(), "events with no type")
+    rows = visits.distinct_events(visits.resolve_views(rows), report)
+    reads = visits.distinct_reads(rows, report)
+    candidates, clicks_only = _candidates(rows, reads)
+    timeline = _timeline(rows, reads)
+    del rows  # the largest frame, and the next steps need the room
 
     markets = sorted(set(assembly.articles["market"]) - {""}) or [""]
-    market_of = np.zeros(len(assembly.article_ids.ids), np.int16)
-    market_of[: len(assembly.articles)] = assembly.articles["market"].replace_strict(
-        markets, range(len(markets)), default=0
+    logs = split_by_time(candidates, _article_markets(assembly, markets), clicks_only, test_days)
+    summary = ImportReport(
+        log=_log_kind(clicks_only, has_type_column),
+        timezone=time_options.zone,
+        columns=matcher.used,
+        rows_read=report.rows_read,
+        dropped=report.dropped,
+        noted=report.noted,
     )
-    details = {
-        "log": "clicks only"
-        if sampled
-        else "typed events"
-        if "type" in used
-        else "shown articles with a clicked flag",
-        "timezone": zone,
-        "columns": names.used,
-        "rows_read": report.rows,
-        "dropped": report.dropped,
-        "noted": report.noted,
-    }
-    logs = _splits(candidates, market_of, sampled, test_days)
+    languages = dict.fromkeys(markets, language or "")
     return assembly.dataset(
-        logs,
-        timeline,
-        markets=dict.fromkeys(markets, language or ""),
-        source="tables",
-        report=details,
+        logs, timeline, markets=languages, source="tables", report=dict(summary)
     )
 
 
-def _splits(
-    candidates: pl.DataFrame, market_of: Array, sampled: bool, test_days: float | None
-) -> dict[str, Log]:
-    times = candidates["time"].to_numpy()
-    span = int(times[-1] - times[0])
-    length = min(TEST_WEEK, TEST_SHARE * span) if test_days is None else test_days * DAY
-    if test_days and length >= span:
+def _candidates(events: pl.DataFrame, reads: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
+    """The lists to learn from, and whether they are only the reads, for want of logged lists."""
+    if reads["pinned"].all():  # which holds too if there are no reads
         raise UserError(
-            f"The log spans {span / DAY:.1f} days, so --test-days {test_days:g} leaves nothing to train on. Lower it."
+            "The log has no click and no pageview, so there is nothing to learn. "
+            "Export those events too."
         )
-    if not (times % DAY).any():
-        log.warning(
-            "The events have dates but no times of day, so what is trending can't be known. Export the times too."
-        )
-    boundary = int(times[-1] - length) + 1
-    parts = {
-        "train": candidates.filter(pl.col("time") < boundary),
-        "test": candidates.filter(pl.col("time") >= boundary),
-    }
-    return {
-        name: _log(part, market_of, sampled, boundary) for name, part in parts.items() if len(part)
-    }
+    logged = visits.logged_candidates(events)
+    offers_a_choice = pl.len().over("list") > 1
+    listed_clicks = logged.filter(offers_a_choice)["label"].sum()
+    if listed_clicks < MIN_LISTED_SHARE * len(reads):
+        return visits.reads_as_candidates(reads), True
+    return logged, False
 
 
-def _log(rows: pl.DataFrame, market_of: Array, sampled: bool, boundary: int) -> Log:
-    first = np.flatnonzero(np.diff(rows["list"].cast(pl.Int64).to_numpy(), prepend=-1))
-    users, times, articles = (rows[name].to_numpy() for name in ("user", "time", "article"))
-    readers, history = np.unique(users[first], return_inverse=True)
-    return Log(
-        id=np.arange(1, len(first) + 1),
-        user=users[first],
-        time=times[first],
-        candidates=Ragged(articles, np.append(first, len(rows))),
-        labels=rows["label"].to_numpy(),
-        history=history,
-        histories=Ragged(np.empty(0, np.int32), np.zeros(len(readers) + 1, np.int64)),
-        static_until=np.minimum(times[first], boundary),
-        exposed=False,  # the events hold each exposure at its own time
-        market=market_of[articles[first]],
-        sampled=sampled,
+def _timeline(events: pl.DataFrame, reads: pl.DataFrame) -> Events:
+    """Every impression and every read, in time order."""
+    impressions = events.filter(pl.col("kind") == SHOWN)
+    return Events.merge(_as_events(impressions), _as_events(reads))
+
+
+def _as_events(rows: pl.DataFrame) -> Events:
+    return Events.of(
+        rows["time"].to_numpy(),
+        rows["user"].to_numpy(),
+        rows["article"].to_numpy(),
+        rows["kind"].to_numpy(),
     )
+
+
+def _article_markets(assembly: Assembly, markets: list[str]) -> Array:
+    """Each article's position in `markets`. One that names no market is in the first."""
+    stated = assembly.articles["market"].replace_strict(markets, range(len(markets)), default=0)
+    positions = np.zeros(len(assembly.article_ids.ids), np.int16)  # blank articles come last
+    positions[: len(stated)] = stated
+    return positions
+
+
+def _log_kind(clicks_only: bool, has_type_column: bool) -> LogKind:
+    if clicks_only:
+        return "clicks only"
+    if has_type_column:
+        return "typed events"
+    return "shown articles with a clicked flag"

@@ -1,255 +1,185 @@
 """Any file or frame, as batches of text with a column per role."""
 
-import gzip
 import tempfile
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
 
 from newsrank.core.errors import UserError
 from newsrank.data.articles import as_frame
-from newsrank.data.files import LINES_PER_BATCH, open_zip, read_parquet, too_large, unpacked_limit
+from newsrank.data.files import LINES_PER_BATCH, read_parquet
 from newsrank.data.formats.feeds import MAX_FEED_BYTES, read_feed
-from newsrank.data.formats.tables import text_files
-from newsrank.data.formats.tables.columns import NAMES, Columns
-from newsrank.data.formats.tables.report import Report
+from newsrank.data.formats.tables import files, frames, json_objects
+from newsrank.data.formats.tables.columns import ColumnMatcher
+from newsrank.data.formats.tables.delimited import read_delimited
+from newsrank.data.formats.tables.files import FileFormat
+from newsrank.data.formats.tables.json_objects import ObjectBatch
+from newsrank.data.formats.tables.report import Origin, Report
+from newsrank.data.formats.tables.roles import USUAL_NAMES, TableName
+from newsrank.data.formats.tables.workbooks import read_workbook
 
-MAX_VALUE = 100_000  # characters, in a column that is used
-MAX_NESTING, MAX_KEYS = 4, 500  # how far into JSON objects columns are looked for
-_JSON = {".json", ".jsonl", ".ndjson"}
-EXACT_FLOATS: dict[Any, int] = {pl.Float32: 2**24, pl.Float64: 2**53}
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_VALUE_BYTES = 100_000  # in a column that is used
+
+Source: TypeAlias = "str | Path | pl.DataFrame | pd.DataFrame | list[dict[str, Any]]"
+Sources: TypeAlias = "Source | Sequence[Source]"
 
 
-@dataclass
-class Reader:
-    table: str  # "articles" or "events"
-    columns: Columns
+@dataclass(frozen=True)
+class TableReader:
+    """Reads one table, from however many sources."""
+
+    table: TableName
+    columns: ColumnMatcher
     report: Report
     encoding: str
 
-    def read(self, sources: Any) -> Iterator[pl.DataFrame]:
-        """`file`, `line` and every role of the table. Blanks are null."""
-        several = isinstance(sources, list | tuple) and not (
-            sources and isinstance(sources[0], dict)
-        )
-        for source in sources if several else [sources]:
+    def read(self, sources: Sources) -> Iterator[pl.DataFrame]:
+        """Batches with `origin`, `line`, and every role of the table as text. Blanks are null."""
+        for source in _each_source(sources):
             if isinstance(source, str | Path):
-                yield from self._file(Path(source).expanduser())
+                yield from self._from_file(Path(source).expanduser())
             elif isinstance(source, list):
-                yield from self._objects(
-                    [(range(1, len(source) + 1), source)], f"the {self.table}", "row"
-                )
+                origin = Origin(f"the {self.table}", "row")
+                yield self._from_objects(ObjectBatch.numbered(source), origin)
             else:
-                yield from self._frame(as_frame(source), f"the {self.table} frame")
+                yield from self._from_frame(as_frame(source), f"the {self.table} frame")
 
-    def _file(self, path: Path) -> Iterator[pl.DataFrame]:
+    def _from_file(self, path: Path) -> Iterator[pl.DataFrame]:
         if not path.is_file():
             raise UserError(f"{path} is not a file. Check the path.")
+        source = str(path)
+        suffixes = {suffix.lower() for suffix in path.suffixes}
         with tempfile.TemporaryDirectory() as scratch:
-            plain, text = _unzipped(path, Path(scratch, "plain")), Path(scratch, "text")
-            with plain.open("rb") as file:
-                start = file.read(256)
-                first = start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1]
-                feed = start + file.read(MAX_FEED_BYTES) if first == b"<" else None
-            suffixes = {suffix.lower() for suffix in path.suffixes}
-            if start.startswith(b"PAR1"):
-                yield from self._frame(read_parquet(plain, path), path)
-            elif start.startswith((b"PK", b"\xd0\xcf\x11\xe0")):
-                yield from self._workbook(plain, path)
-            elif feed is not None and not suffixes & {".csv", ".tsv"}:
-                entries = read_feed(feed, path)
-                yield from self._objects([(range(1, len(entries) + 1), entries)], path, "entry")
-            elif (first in (b"{", b"[") and not suffixes & {".csv", ".tsv"}) or (
-                first and suffixes & _JSON
-            ):
-                text_files.copy_as_utf8(
-                    plain, text, self.encoding, path, by_line=bool(suffixes & _JSON - {".json"})
-                )
-                if text_files.is_json_lines(text):
-                    yield from self._objects(text_files.json_lines(text, path), path, "line")
-                else:
-                    items = text_files.json_list(text, path)
-                    yield from self._objects([(range(1, len(items) + 1), items)], path, "item")
-            else:
-                quoted = text_files.copy_as_utf8(plain, text, self.encoding, path, by_line=True)
-                yield from self._cells(
-                    text_files.delimited(text, path, quoted, self._fit), path, "line"
-                )
+            content = files.gunzipped(path, Path(scratch, "unpacked"))
+            utf8 = Path(scratch, "utf8")
+            match files.format_of(content, suffixes):
+                case FileFormat.PARQUET:
+                    yield from self._from_frame(read_parquet(content, source), source)
+                case FileFormat.WORKBOOK:
+                    for sheet, rows in read_workbook(content, source, self._header_score):
+                        yield from self._from_cells([rows], Origin(f"{path}, sheet {sheet}", "row"))
+                case FileFormat.FEED:
+                    # One byte more than the limit shows that a feed is over it.
+                    entries = read_feed(files.first_bytes(content, MAX_FEED_BYTES + 1), source)
+                    yield self._from_objects(ObjectBatch.numbered(entries), Origin(source, "entry"))
+                case FileFormat.JSON:
+                    limit_lines = bool(suffixes & files.JSON_LINES_SUFFIXES)
+                    files.copy_as_utf8(content, utf8, self.encoding, source, limit_lines)
+                    yield from self._from_json(utf8, source)
+                case FileFormat.DELIMITED:
+                    has_quotes = files.copy_as_utf8(
+                        content, utf8, self.encoding, source, limit_lines=True
+                    )
+                    batches = read_delimited(utf8, source, has_quotes, self._header_score)
+                    yield from self._from_cells(batches, Origin(source, "line"))
 
-    def _fit(self, header: list[str]) -> int:
-        places = self.columns.match(self.table, header)
-        return 100 if self.columns.lacking(self.table, places) is None else len(places)
+    def _header_score(self, cells: Sequence[str | None]) -> int:
+        return self.columns.header_score(self.table, cells)
 
-    def _workbook(self, path: Path, label: Path) -> Iterator[pl.DataFrame]:
-        """Every visible sheet that has the table's columns."""
-        import fastexcel
-
-        if path.read_bytes()[:2] == b"PK":
-            open_zip(path, label).close()
-        try:
-            book = fastexcel.read_excel(path.read_bytes())
-            sheets = [
-                book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-                for name in book.sheet_names
-            ]
-            grids = {
-                sheet.name: sheet.to_polars()
-                for sheet in sheets
-                if sheet.visible == "visible" and sheet.height
-            }
-        except fastexcel.FastExcelError as error:
-            raise UserError(
-                f"{label} is not a whole spreadsheet. If it is a zip, unpack it and give its files."
-            ) from error
-        fits = {
-            name: [self._fit(list(row)) for row in grid.head(text_files.HEADER_WITHIN).rows()]
-            for name, grid in grids.items()
-        }
-        if not fits:
-            raise UserError(f"{label} is empty. Export it again.")
-        for name in [name for name in fits if max(fits[name]) == max(map(max, fits.values()))]:
-            rows = (
-                grids[name]
-                .select(cells=pl.concat_list(pl.all().fill_null("")))
-                .with_row_index("line", 1)
-            )
-            yield from self._cells(
-                iter([rows.slice(fits[name].index(max(fits[name])))]),
-                f"{label}, sheet {name}",
-                "row",
-            )
-
-    def _cells(
-        self, batches: Iterator[pl.DataFrame], label: object, unit: str
-    ) -> Iterator[pl.DataFrame]:
-        first = next(batches)
-        header = [name.strip() for name in first["cells"][0]]
-        places, cells = self.columns.settle(self.table, header, label), pl.col("cells").list
-        for batch in chain([first.slice(1)], batches):
-            roles = {role: cells.get(at, null_on_oob=True) for role, at in places.items()}
-            overfull = (
-                cells.slice(len(header)).list.join("").str.contains(r"\S")
-                if (batch["cells"].list.len() > len(header)).any()
-                else pl.lit(False)
-            )
-            rows = self._tidy(batch.select("line", **roles, overfull=overfull), label, unit)
-            repeated = pl.all_horizontal(
-                pl.col(role).eq_missing(header[at]) for role, at in places.items()
-            )
-            rows = self.report.drop(rows, repeated, "repeated header")
-            reason = f"{self.table} with more cells than the header"
-            yield self.report.drop(rows, pl.col("overfull"), reason, table=self.table).drop(
-                "overfull"
-            )
-
-    def _objects(
-        self, batches: Iterable[tuple[Iterable[int], list[Any]]], label: object, unit: str
-    ) -> Iterator[pl.DataFrame]:
-        for lines, objects in batches:
-            if not objects:
-                raise UserError(f"{label} holds no {self.table}. Export it again.")
-            if odd := [
-                line
-                for line, item in zip(lines, objects, strict=True)
-                if not isinstance(item, dict)
-            ]:
-                raise UserError(
-                    f"{label}, {unit} {odd[0]}: expected an object with named values. Mend it."
-                )
-            values = _flat(objects, MAX_NESTING)
-            names = list(values)
-            places = self.columns.settle(self.table, names, label)
-            roles = {
-                role: pl.Series([_spelt(x, role) for x in values[names[at]]], dtype=pl.String)
-                for role, at in places.items()
-            }
-            yield self._tidy(pl.DataFrame({"line": lines, **roles}), label, unit)
-
-    def _frame(self, frame: pl.DataFrame, label: object) -> Iterator[pl.DataFrame]:
-        while nested := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
-            frame = frame.unnest(nested, separator=".")
-        places = self.columns.settle(self.table, frame.columns, label)
-        for start in range(0, max(len(frame), 1), LINES_PER_BATCH):
-            part = frame.slice(start, LINES_PER_BATCH)
-            roles = {role: _as_text(part.to_series(at), role, label) for role, at in places.items()}
-            yield self._tidy(pl.DataFrame(roles).with_row_index("line", start + 1), label, "row")
-
-    def _tidy(self, rows: pl.DataFrame, label: object, unit: str) -> pl.DataFrame:
-        if self.report.labels[-1:] != [f"{label}, {unit}"]:
-            self.report.labels.append(f"{label}, {unit}")
-        roles = [role for role in NAMES[self.table] if role in rows.columns]
-        rows = rows.with_columns(
-            pl.col(roles).str.strip_chars().replace("", None),
-            pl.col("line").cast(pl.UInt32),
-            *(
-                pl.lit(None, pl.String).alias(role)
-                for role in NAMES[self.table]
-                if role not in roles
-            ),
-            file=pl.lit(len(self.report.labels) - 1, pl.UInt16),
-        ).filter(pl.any_horizontal(pl.col(roles).is_not_null()))
-        for row in (
-            rows.filter(pl.any_horizontal(pl.col(roles).str.len_bytes() > MAX_VALUE))
-            .head(1)
-            .to_dicts()
-        ):
-            raise UserError(
-                f"{self.report.place(row)}: a value is longer than {MAX_VALUE:,} bytes. Shorten it."
-            )
-        self.report.rows[self.table] += len(rows)
-        return rows.select("file", "line", *NAMES[self.table], *{"overfull"} & set(rows.columns))
-
-
-def _unzipped(path: Path, target: Path) -> Path:
-    with path.open("rb") as file:
-        if file.read(2) != b"\x1f\x8b":
-            return path
-    try:
-        with gzip.open(path) as packed, target.open("wb") as out:
-            while out.write(packed.read(1 << 22)):
-                if out.tell() > unpacked_limit(path):
-                    raise too_large(path)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{path} is not a whole gzip file ({error}). Get a fresh copy.") from error
-    return target
-
-
-def _flat(objects: list[Any], depth: int) -> dict[str, list[Any]]:
-    """A column per key; nested keys are joined with dots."""
-    columns: dict[str, list[Any]] = {}
-    for key in list(dict.fromkeys(chain.from_iterable(objects)))[:MAX_KEYS]:
-        values = [item.get(key) for item in objects]
-        if depth and dict in set(map(type, values)):
-            inner = _flat([value if isinstance(value, dict) else {} for value in values], depth - 1)
-            columns |= {f"{key}.{name}": column for name, column in inner.items()}
+    def _from_json(self, path: Path, source: str) -> Iterator[pl.DataFrame]:
+        if json_objects.is_json_lines(path):
+            for batch in json_objects.read_json_lines(path, source):
+                yield self._from_objects(batch, Origin(source, "line"))
         else:
-            columns[str(key)] = values
-    return columns
+            batch = json_objects.read_json_document(path, source)
+            yield self._from_objects(batch, Origin(source, "item"))
 
+    def _from_cells(
+        self, batches: Iterable[pl.DataFrame], origin: Origin
+    ) -> Iterator[pl.DataFrame]:
+        """From batches of `line` and `cells`, whose very first row is the header."""
+        remaining = iter(batches)
+        first = next(remaining)
+        header = [name.strip() for name in first["cells"][0]]
+        positions = self.columns.assign(self.table, header, origin.source)
 
-def _spelt(value: Any, role: str) -> str | None:
-    if isinstance(value, list):
-        return "|".join(map(str, value if role == "entities" else value[:1]))
-    return None if value is None else str(value).encode(errors="replace").decode()
+        cell_by_role = {}
+        equals_header = []
+        for role, position in positions.items():
+            cell_by_role[role] = pl.col("cells").list.get(position, null_on_oob=True)
+            equals_header.append(pl.col(role).eq_missing(header[position]))
+        too_wide_reason = f"{self.table} with more cells than the header"
 
+        for batch in chain([first.slice(1)], remaining):
+            rows = batch.select("line", **cell_by_role, too_wide=_is_too_wide(batch, len(header)))
+            rows = self._tidied(rows, origin)
+            rows = self.report.drop(rows, pl.all_horizontal(equals_header), "repeated header")
+            rows = self.report.drop_unusable(self.table, rows, pl.col("too_wide"), too_wide_reason)
+            yield rows.drop("too_wide")
 
-def _as_text(values: pl.Series, role: str, label: object) -> pl.Series:
-    if values.dtype == pl.List:
-        values = values.cast(pl.List(pl.String))
-        return values.list.join("|") if role == "entities" else values.list.first()
-    if values.dtype.is_float():  # as pandas holds whole numbers when some are missing
-        values = values.fill_nan(None)
-        if (
-            role in ("id", "user", "article", "request")
-            and (values.abs() > EXACT_FLOATS[values.dtype.base_type()]).any()
-        ):
+    def _from_objects(self, batch: ObjectBatch, origin: Origin) -> pl.DataFrame:
+        if not batch.objects:
+            raise UserError(f"{origin.source} holds no {self.table}. Export it again.")
+        for line, item in zip(batch.lines, batch.objects, strict=True):
+            if not isinstance(item, dict):
+                raise UserError(
+                    f"{origin.source}, {origin.unit} {line}: "
+                    "expected an object with named values. Mend it."
+                )
+
+        columns = json_objects.columns_of(batch.objects)
+        header = list(columns)
+        positions = self.columns.assign(self.table, header, origin.source)
+        text_by_role = {
+            role: json_objects.values_as_text(columns[header[position]], role)
+            for role, position in positions.items()
+        }
+        return self._tidied(pl.DataFrame({"line": batch.lines, **text_by_role}), origin)
+
+    def _from_frame(self, frame: pl.DataFrame, source: str) -> Iterator[pl.DataFrame]:
+        frame = frames.unnested(frame)
+        positions = self.columns.assign(self.table, frame.columns, source)
+        for start in range(0, max(len(frame), 1), LINES_PER_BATCH):  # an empty frame is a batch too
+            batch = frame.slice(start, LINES_PER_BATCH)
+            text_by_role = {
+                role: frames.column_as_text(batch.to_series(position), role, source)
+                for role, position in positions.items()
+            }
+            rows = pl.DataFrame(text_by_role).with_row_index("line", offset=start + 1)
+            yield self._tidied(rows, Origin(source, "row"))
+
+    def _tidied(self, rows: pl.DataFrame, origin: Origin) -> pl.DataFrame:
+        """Trims the values, adds the roles that the source lacks, and counts the rows with text."""
+        roles = list(USUAL_NAMES[self.table])
+        present = pl.col([role for role in roles if role in rows.columns])
+        absent = {role: pl.lit(None, pl.String) for role in roles if role not in rows.columns}
+        others = [name for name in rows.columns if name not in roles]
+        rows = rows.with_columns(
+            present.str.strip_chars().replace("", None),
+            pl.col("line").cast(pl.UInt32),
+            origin=pl.lit(self.report.origin_number(origin), pl.UInt16),
+            **absent,
+        )
+        rows = rows.filter(pl.any_horizontal(present.is_not_null()))
+
+        too_long = rows.filter(pl.any_horizontal(present.str.len_bytes() > MAX_VALUE_BYTES))
+        if len(too_long):
             raise UserError(
-                f"{label}: the ids in {values.name!r} were rounded to floating point. Load them as text."
+                f"{self.report.locate(too_long)}: a value is longer than {MAX_VALUE_BYTES:,} "
+                "bytes. Shorten it."
             )
-        values = values.cast(pl.Int64) if (values == values.round()).all() else values
-    return values.cast(pl.String)
+        self.report.rows_read[self.table] += len(rows)
+        return rows.select("origin", *others, *roles)  # in one order, so that batches can be joined
+
+
+def _each_source(sources: Sources) -> Sequence[Source]:
+    """A list is several sources, unless it is a list of rows."""
+    if not isinstance(sources, list | tuple):
+        return [sources]
+    is_list_of_rows = bool(sources) and isinstance(sources[0], dict)
+    return [sources] if is_list_of_rows else sources
+
+
+def _is_too_wide(batch: pl.DataFrame, header_width: int) -> pl.Expr:
+    """Whether a row has text past the header's last cell."""
+    if not (batch["cells"].list.len() > header_width).any():  # the usual case, and quick to see
+        return pl.lit(False)
+    surplus = pl.col("cells").list.slice(header_width).list.join("")
+    return surplus.str.contains(r"\S")
