@@ -2,114 +2,165 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 import torch
 import transformers
-from torch import nn
-from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, BertModel, BertTokenizer
+from torch import Tensor
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoTokenizer,
+    BertConfig,
+    BertModel,
+    BertTokenizer,
+    PretrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 from transformers.initialization import no_init_weights
 
 from newsrank.core.errors import UserError
 from newsrank.text import unilm
-from newsrank.text.hub import model_file, unavailable
+from newsrank.text.hub import load_error, model_file
+from newsrank.text.tokens import SavedTokenizer
+
+SavedConfig = dict[str, Any]  # the content of a config.json
+
+# Weights that don't fit are listed, not raised, so that one message can cover every kind.
+_LOADING_OPTIONS = {
+    "output_loading_info": True,
+    "ignore_mismatched_sizes": True,
+    "dtype": torch.float32,
+}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    encoder: Any
-    position_bias: nn.Module | None
+    encoder: PreTrainedModel
+    position_bias: unilm.PositionBias | None  # only UniLM 2 has one
 
     @staticmethod
-    def around(encoder: Any) -> "Checkpoint":
-        config = encoder.config
+    def around(encoder: PreTrainedModel) -> "Checkpoint":
+        """Takes the encoder's pooler off, and adds a position bias of zeros if it needs one."""
         if getattr(encoder, "pooler", None) is not None:
             encoder.pooler = None  # unused, and absent from many checkpoints
+        config = encoder.config
         buckets = getattr(config, "rel_pos_bins", 0)
-        bias = (
-            unilm.PositionBias(config.num_attention_heads, buckets, config.max_rel_pos)
-            if buckets > 0
-            else None
-        )
+        if buckets <= 0:
+            return Checkpoint(encoder, position_bias=None)
+        bias = unilm.PositionBias(config.num_attention_heads, buckets, config.max_rel_pos)
         return Checkpoint(encoder, bias)
 
     @staticmethod
-    def empty(config: dict[str, Any]) -> "Checkpoint":
+    def empty(config: SavedConfig) -> "Checkpoint":
         """The shape of a saved encoder, ready for its weights."""
         with no_init_weights():
-            return Checkpoint.around(
-                AutoModel.from_config(AutoConfig.for_model(**config), dtype=torch.float32)
-            )
+            encoder = AutoModel.from_config(AutoConfig.for_model(**config), dtype=torch.float32)
+            return Checkpoint.around(encoder)
 
     @property
-    def config(self) -> dict[str, Any]:
+    def config(self) -> SavedConfig:
+        """Every setting, defaults too, but not where the encoder was loaded from."""
         config = json.loads(self.encoder.config.to_json_string(use_diff=False))
-        return {key: value for key, value in config.items() if key != "_name_or_path"}
+        config.pop("_name_or_path", None)
+        return config
 
 
-def load_checkpoint(model: str, layers: int | None) -> tuple[Checkpoint, dict[str, Any]]:
-    """The encoder, cut to its first `layers`, and its tokenizer."""
+class _LoadingInfo(TypedDict):
+    """What transformers says about the weights that it could not place."""
+
+    missing_keys: set[str]
+    unexpected_keys: set[str]
+    mismatched_keys: set[tuple[str, torch.Size, torch.Size]]
+
+
+class _Loaded(NamedTuple):
+    encoder: PreTrainedModel
+    info: _LoadingInfo
+    tokenizer: PreTrainedTokenizerBase
+    position_bias_weight: Tensor | None = None
+
+
+def load_checkpoint(model: str, layers: int | None) -> tuple[Checkpoint, SavedTokenizer]:
+    """The encoder of an id or a folder, cut to its first `layers`, and its tokenizer."""
     transformers.logging.set_verbosity_error()  # what did not load is checked below
     transformers.logging.disable_progress_bar()
-    path = model_file(model, "config.json")
-    options = {"output_loading_info": True, "dtype": torch.float32, "ignore_mismatched_sizes": True}
-    config: Any
+    config_file = model_file(model, "config.json")
     try:
-        saved = json.loads(path.read_bytes())
-        if unilm.is_unilm(saved):
-            config, weights = (
-                BertConfig(**(saved | {"model_type": "bert"})),
-                unilm.bert_weights(model),
-            )
-            bias = weights.pop(unilm.BIAS, None)
-            encoder, report = BertModel.from_pretrained(
-                None, config=_cut(config, layers), state_dict=weights, **options
-            )
-            lower_case = saved.get(
-                "do_lower_case", "The\n" not in model_file(model, "vocab.txt").read_text("utf-8")
-            )
-            tokenizer = BertTokenizer.from_pretrained(model, do_lower_case=lower_case)
+        saved_config = json.loads(config_file.read_bytes())
+        if unilm.is_unilm(saved_config):
+            loaded = _load_unilm(model, saved_config, layers)
         else:
-            config, bias = AutoConfig.from_pretrained(model, trust_remote_code=False), None
-            if config.is_encoder_decoder:
-                raise UserError(
-                    f"{model} is an encoder-decoder. Choose an encoder, such as BERT or RoBERTa."
-                )
-            encoder, report = AutoModel.from_pretrained(
-                model, config=_cut(config, layers), trust_remote_code=False, **options
-            )
-            tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
-        tokens = tokenizer.backend_tokenizer
+            loaded = _load_by_model_type(model, layers)
+        backend = loaded.tokenizer.backend_tokenizer
     except UserError:
         raise
     except Exception as error:  # transformers raises every kind for a damaged or foreign checkpoint
-        raise unavailable(model, error) from error
-    if tokens.get_vocab_size() <= len(tokenizer.all_special_tokens):
+        raise load_error(model, error) from error
+    if backend.get_vocab_size() <= len(loaded.tokenizer.all_special_tokens):
         raise UserError(f"{model} has no vocabulary. Put its tokenizer's files beside its weights.")
 
-    checkpoint = Checkpoint.around(encoder)
-    lost = [name for name in report["missing_keys"] if not name.startswith("pooler.")]
-    lost += [name for name, *_ in report["mismatched_keys"]]
-    lost += [name for name in report["unexpected_keys"] if name.endswith(unilm.BIAS)]
-    if (bias is None) != (checkpoint.position_bias is None):
-        lost.append(unilm.BIAS)
+    checkpoint = Checkpoint.around(loaded.encoder)
+    lost = _lost_weights(loaded, checkpoint)
     if lost:
         raise UserError(
             f"{len(lost)} of the encoder's weights don't load from {model}, such as {min(lost)}. "
             "Check that config.json belongs to these weights."
         )
     if checkpoint.position_bias is not None:
-        checkpoint.position_bias.load_state_dict({"weight": bias})
-    return checkpoint, json.loads(tokens.to_str())
+        checkpoint.position_bias.load_state_dict({"weight": loaded.position_bias_weight})
+    return checkpoint, json.loads(backend.to_str())
 
 
-def _cut(config: Any, layers: int | None) -> Any:
-    if layers is not None:
-        if layers > config.num_hidden_layers:
-            raise UserError(
-                f"layers is {layers}, but the language model has {config.num_hidden_layers}. Lower it."
-            )
-        config.num_hidden_layers = layers
-        if getattr(config, "layer_types", None):
-            config.layer_types = config.layer_types[:layers]
-    return config
+def _load_by_model_type(model: str, layers: int | None) -> _Loaded:
+    config = AutoConfig.from_pretrained(model, trust_remote_code=False)
+    if config.is_encoder_decoder:
+        raise UserError(
+            f"{model} is an encoder-decoder. Choose an encoder, such as BERT or RoBERTa."
+        )
+    _keep_first_layers(config, layers)
+    encoder, info = AutoModel.from_pretrained(
+        model, config=config, trust_remote_code=False, **_LOADING_OPTIONS
+    )
+    tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+    return _Loaded(encoder, info, tokenizer)
+
+
+def _load_unilm(model: str, saved_config: SavedConfig, layers: int | None) -> _Loaded:
+    config = BertConfig(**(saved_config | {"model_type": "bert"}))
+    weights = unilm.bert_weights(model)
+    position_bias_weight = weights.pop(unilm.POSITION_BIAS_WEIGHT, None)
+    _keep_first_layers(config, layers)
+    encoder, info = BertModel.from_pretrained(
+        None, config=config, state_dict=weights, **_LOADING_OPTIONS
+    )
+    vocabulary_is_cased = "The\n" in model_file(model, "vocab.txt").read_text("utf-8")
+    lower_case = saved_config.get("do_lower_case", not vocabulary_is_cased)
+    tokenizer = BertTokenizer.from_pretrained(model, do_lower_case=lower_case)
+    return _Loaded(encoder, info, tokenizer, position_bias_weight)
+
+
+def _keep_first_layers(config: PretrainedConfig, layers: int | None) -> None:
+    if layers is None:
+        return
+    if layers > config.num_hidden_layers:
+        raise UserError(
+            f"layers is {layers}, but the language model has {config.num_hidden_layers}. Lower it."
+        )
+    config.num_hidden_layers = layers
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[:layers]
+
+
+def _lost_weights(loaded: _Loaded, checkpoint: Checkpoint) -> list[str]:
+    """The weights that the encoder needs and didn't get, and a position bias with no place."""
+    info = loaded.info
+    lost = [name for name in info["missing_keys"] if not name.startswith("pooler.")]
+    lost += [name for name, *_ in info["mismatched_keys"]]
+    lost += [name for name in info["unexpected_keys"] if name.endswith(unilm.POSITION_BIAS_WEIGHT)]
+    needs_position_bias = checkpoint.position_bias is not None
+    has_position_bias = loaded.position_bias_weight is not None
+    if needs_position_bias != has_position_bias:
+        lost.append(unilm.POSITION_BIAS_WEIGHT)
+    return lost

@@ -1,4 +1,8 @@
-"""Any Hugging Face encoder, run in two parts: frozen layers once per text, and tuned layers at every step."""
+"""Any Hugging Face encoder, in two parts: frozen layers run once a text, and tuned ones each step.
+
+Each part goes through the encoder's own forward pass, which knows its masks and positions. A hook
+on the first tuned layer takes the states out there, or puts them in.
+"""
 
 import hashlib
 import json
@@ -6,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -16,175 +20,196 @@ from newsrank.core.cache import BlobCache, cache_folder
 from newsrank.core.ragged import Ragged, batches
 from newsrank.ops.layers import Dropout, Linear
 from newsrank.ops.packed import Packed
+from newsrank.text.state_cache import cached_per_text
 from newsrank.text.tokens import Tokens
 
 if TYPE_CHECKING:
     from newsrank.text.checkpoints import Checkpoint
 
-TOKENS_PER_BUCKET = {"cpu": 2048, "cuda": 32768}
-shared_states: ContextVar[BlobCache | None] = ContextVar(
-    "shared_states", default=None
-)  # set by runs that repeat
+TOKENS_PER_BATCH = 2048
+TOKENS_PER_CUDA_BATCH = 32768
+
+# Where `frozen_states` keeps its results. It is set by runs that see the same texts again.
+shared_states: ContextVar[BlobCache | None] = ContextVar("shared_states", default=None)
 
 
-class _Reached(Exception):
-    """Ends a forward pass at the first tuned layer."""
+class _ReachedTunedLayer(Exception):
+    """Ends a forward pass after the frozen layers."""
 
 
 class LanguageModel(nn.Module):
+    """An encoder whose last `tune_layers` layers are trained.
+
+    `model(tokens, model.frozen_states(tokens))` gives the token states of the whole encoder.
+    """
+
     def __init__(
         self, checkpoint: "Checkpoint", tokens: Tokens, tune_layers: int, dropout: float
     ) -> None:
         super().__init__()
-        self.encoder, self.position_bias, self.tokens = (
-            checkpoint.encoder,
-            checkpoint.position_bias,
-            tokens,
-        )
+        self.encoder = checkpoint.encoder
+        self.position_bias = checkpoint.position_bias
+        self.tokens = tokens
         self.config = checkpoint.config
         self.width: int = self.encoder.config.hidden_size
         self.tuned = tune_layers > 0
-        for module in self.encoder.modules():
-            if type(module) is nn.Linear:
-                module.__class__ = Linear
-            elif type(module) is nn.Dropout:
-                module.__class__, module.p = Dropout, dropout
+        _use_fast_layers(self.encoder, dropout)
+
+        # An encoder with no list of layers can't be split. If it is tuned, all of it is.
         depth = self.encoder.config.num_hidden_layers
-        lists = (
-            name
-            for name, x in self.encoder.named_modules()
-            if isinstance(x, nn.ModuleList) and len(x) == depth
-        )
-        self._stack = next(lists, "")  # ALBERT, for one, shares its layers and has no such list
-        self.first_tuned = max(depth - tune_layers, 0) if self._stack else 0
+        self._layers_name = _name_of_layer_list(self.encoder, depth)
+        self._can_split = bool(self._layers_name)
+        self._first_tuned = max(depth - tune_layers, 0) if self._can_split else 0
+
         self.encoder.requires_grad_(False)
         if self.tuned:
-            (self._layers[self.first_tuned :] if self._stack else self.encoder).requires_grad_(True)
-
-    @property
-    def _layers(self) -> Any:
-        return self.encoder.get_submodule(self._stack)
+            trained = self._layers[self._first_tuned :] if self._can_split else self.encoder
+            trained.requires_grad_(True)
 
     @property
     def device(self) -> torch.device:
         return self.encoder.device
 
-    def _run(self, ids: Tensor, mask: Tensor) -> Tensor:
-        attention = mask if self.position_bias is None else self.position_bias(mask)
-        return self.encoder(input_ids=ids, attention_mask=attention).last_hidden_state
-
-    @contextmanager
-    def _at_first_tuned(self, replace: Callable[[Tensor], Tensor]) -> Iterator[None]:
-        def hook(_: nn.Module, args: Any, kwargs: Any) -> Any:
-            if args:
-                return (replace(args[0]), *args[1:]), kwargs
-            return args, kwargs | {"hidden_states": replace(kwargs["hidden_states"])}
-
-        with self._layers[self.first_tuned].register_forward_pre_hook(hook, with_kwargs=True):
-            yield
-
-    def _lower(self, ids: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, tokens: Ragged, frozen: Packed) -> Packed:
+        """The final token states, from those of `frozen_states`."""
         if not self.tuned:
-            return self._run(ids, mask)
-        if not self._stack:
-            return torch.zeros(*ids.shape, 1, device=ids.device)
-        reached = []
-
-        def stop(states: Tensor) -> Tensor:
-            reached.append(states)
-            raise _Reached
-
-        with self._at_first_tuned(stop), suppress(_Reached):
-            self._run(ids, mask)
-        return reached[0]
-
-    def _upper(self, ids: Tensor, mask: Tensor, states: Tensor) -> Tensor:
-        """The model's own forward pass, which knows its masks and positions, with the frozen layers taken out."""
-        if not self._stack:
-            return self._run(ids, mask)
-        layers = self._layers
-        with self._at_first_tuned(lambda _: states):
-            self.encoder.set_submodule(self._stack, layers[self.first_tuned :])
-            try:
-                return self._run(ids, mask)
-            finally:
-                self.encoder.set_submodule(self._stack, layers)
-
-    def _bucketed(
-        self, run: Callable[..., Tensor], tokens: Ragged, states: Packed | None = None
-    ) -> Packed:
-        """Runs texts of like length together, so that there is next to no padding."""
-        order = np.argsort(tokens.lengths, kind="stable")
-        parts = []
-        for bucket in batches(tokens.lengths[order], TOKENS_PER_BUCKET.get(self.device.type, 2048)):
-            texts = Packed.of(tokens.take(order[bucket]))
-            ids, mask = (x.to(self.device) for x in texts.padded())
-            ids = ids.long().masked_fill(~mask, self.config.get("pad_token_id") or 0)
-            given = [] if states is None else [states.take(order[bucket]).padded()[0]]
-            parts.append(texts.unpadded(run(ids, mask, *given)).values.float())
-        return Packed(torch.cat(parts), tokens.take(order).offsets).take(np.argsort(order))
-
-    def _frozen(self, tokens: Ragged) -> Packed:
-        training = self.encoder.training
-        try:
-            with torch.no_grad():
-                self.encoder.eval()
-                return self._bucketed(self._lower, tokens)
-        finally:
-            self.encoder.train(training)
+            return frozen
+        return self._in_batches(self._run_tuned_layers, tokens, frozen)
 
     def frozen_states(self, tokens: Ragged) -> Packed:
         """Token states after the frozen layers."""
         cache = shared_states.get()
         if cache is None:
-            return self._frozen(tokens)
+            return self._compute_frozen_states(tokens)
 
-        def compute(missing: Ragged) -> list[Tensor]:
-            return list(self._frozen(missing).values.split(missing.lengths.tolist()))
+        def states_per_text(missing: Ragged) -> tuple[Tensor, ...]:
+            return self._compute_frozen_states(missing).values.split(missing.lengths.tolist())
 
-        flat = torch.cat(self._cached(cache, b"states", tokens, compute))
+        prefix = self._cache_prefix(b"states")
+        flat = torch.cat(cached_per_text(cache, prefix, tokens, states_per_text))
         return Packed(flat.view(len(tokens.values), -1), tokens.offsets)
 
     def mean_states(self, tokens: Ragged) -> Tensor:
-        """One vector per text from a wholly frozen model. These are small, and are kept between runs."""
-        cache = BlobCache(cache_folder() / "vectors.sqlite")
-        return torch.stack(
-            self._cached(cache, b"mean", tokens, lambda missing: list(self._frozen(missing).mean()))
-        )
+        """A vector per text from a wholly frozen model. These are small, and kept between runs."""
 
-    def _cached(
-        self, cache: BlobCache, kind: bytes, tokens: Ragged, compute: Callable[..., Any]
-    ) -> list[Tensor]:
-        prefix = self._fingerprint + kind + bytes([torch.is_autocast_enabled(self.device.type)])
-        keys = [
-            hashlib.sha256(prefix + tokens[row].tobytes()).digest()[:20]
-            for row in range(len(tokens))
-        ]
-        found = {
-            key: value
-            for key, value in zip(keys, cache.get(keys), strict=True)
-            if value is not None
-        }
-        if missing := {key: row for row, key in enumerate(keys) if key not in found}:
-            results = compute(tokens.take(np.array(list(missing.values()))))
-            new = {
-                key: result.cpu().numpy().tobytes()
-                for key, result in zip(missing, results, strict=True)
-            }
-            cache.put(new.items())
-            found |= new
-        return [torch.tensor(np.frombuffer(found[key], np.float32)) for key in keys]
+        def mean_per_text(missing: Ragged) -> tuple[Tensor, ...]:
+            return self._compute_frozen_states(missing).mean().unbind()
+
+        cache = BlobCache(cache_folder() / "vectors.sqlite")
+        prefix = self._cache_prefix(b"mean")
+        return torch.stack(cached_per_text(cache, prefix, tokens, mean_per_text))
+
+    def _compute_frozen_states(self, tokens: Ragged) -> Packed:
+        was_training = self.encoder.training
+        try:
+            with torch.no_grad():
+                self.encoder.eval()
+                return self._in_batches(self._run_frozen_layers, tokens)
+        finally:
+            self.encoder.train(was_training)
+
+    def _in_batches(
+        self, run: Callable[..., Tensor], tokens: Ragged, states: Packed | None = None
+    ) -> Packed:
+        """Calls `run(ids, mask)`, or `run(ids, mask, states)`, on padded batches of the texts.
+
+        Texts of like length go together, so that there is next to no padding.
+        """
+        budget = TOKENS_PER_CUDA_BATCH if self.device.type == "cuda" else TOKENS_PER_BATCH
+        padding_id = self.config.get("pad_token_id") or 0
+        by_length = np.argsort(tokens.lengths, kind="stable")
+        results = []
+        for batch in batches(tokens.lengths[by_length], budget):
+            rows = by_length[batch]
+            texts = Packed.of(tokens.take(rows))
+            ids, mask = texts.padded()  # [texts, tokens]
+            mask = mask.to(self.device)
+            ids = ids.to(self.device).long().masked_fill(~mask, padding_id)
+            inputs = [ids, mask]
+            if states is not None:
+                padded_states, _ = states.take(rows).padded()  # [texts, tokens, width]
+                inputs.append(padded_states)
+            results.append(texts.unpadded(run(*inputs)).values.float())
+        sorted_results = Packed(torch.cat(results), tokens.take(by_length).offsets)
+        return sorted_results.take(np.argsort(by_length))
+
+    def _run_encoder(self, ids: Tensor, mask: Tensor) -> Tensor:
+        attention = mask if self.position_bias is None else self.position_bias(mask)
+        return self.encoder(input_ids=ids, attention_mask=attention).last_hidden_state
+
+    def _run_frozen_layers(self, ids: Tensor, mask: Tensor) -> Tensor:
+        if not self.tuned:
+            return self._run_encoder(ids, mask)
+        if not self._can_split:  # nothing is frozen, so these states are never read
+            return torch.zeros(*ids.shape, 1, device=ids.device)
+        captured = []
+
+        def capture_and_stop(states: Tensor) -> Tensor:
+            captured.append(states)
+            raise _ReachedTunedLayer
+
+        with self._before_tuned_layers(capture_and_stop), suppress(_ReachedTunedLayer):
+            self._run_encoder(ids, mask)
+        return captured[0]
+
+    def _run_tuned_layers(self, ids: Tensor, mask: Tensor, frozen_states: Tensor) -> Tensor:
+        if not self._can_split:
+            return self._run_encoder(ids, mask)
+        with self._before_tuned_layers(lambda _: frozen_states), self._without_frozen_layers():
+            return self._run_encoder(ids, mask)
+
+    @property
+    def _layers(self) -> nn.ModuleList:
+        return self.encoder.get_submodule(self._layers_name)
+
+    @contextmanager
+    def _before_tuned_layers(self, replace: Callable[[Tensor], Tensor]) -> Iterator[None]:
+        """Passes the states that enter the first tuned layer through `replace`."""
+
+        def hook(_: nn.Module, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+            if args:
+                return (replace(args[0]), *args[1:]), kwargs
+            return args, kwargs | {"hidden_states": replace(kwargs["hidden_states"])}
+
+        with self._layers[self._first_tuned].register_forward_pre_hook(hook, with_kwargs=True):
+            yield
+
+    @contextmanager
+    def _without_frozen_layers(self) -> Iterator[None]:
+        all_layers = self._layers
+        self.encoder.set_submodule(self._layers_name, all_layers[self._first_tuned :])
+        try:
+            yield
+        finally:
+            self.encoder.set_submodule(self._layers_name, all_layers)
+
+    def _cache_prefix(self, result_kind: bytes) -> bytes:
+        is_mixed_precision = torch.is_autocast_enabled(self.device.type)
+        return self._frozen_fingerprint + result_kind + bytes([is_mixed_precision])
 
     @cached_property
-    def _fingerprint(self) -> bytes:
-        digest = hashlib.sha256(
-            json.dumps([self.config, self.first_tuned], sort_keys=True).encode()
-        )
+    def _frozen_fingerprint(self) -> bytes:
+        shape = json.dumps([self.config, self._first_tuned], sort_keys=True)
+        digest = hashlib.sha256(shape.encode())
         for weight in self.parameters():
             if not weight.requires_grad:
                 digest.update(weight.cpu().contiguous().numpy().data)
         return digest.digest()
 
-    def forward(self, tokens: Ragged, frozen: Packed) -> Packed:
-        """The final token states."""
-        return self._bucketed(self._upper, tokens, frozen) if self.tuned else frozen
+
+def _use_fast_layers(encoder: nn.Module, dropout: float) -> None:
+    """Changes the classes of PyTorch's layers to ours in place, which keeps weights and names."""
+    for module in encoder.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = Linear
+        elif type(module) is nn.Dropout:
+            module.__class__ = Dropout
+            module.p = dropout
+
+
+def _name_of_layer_list(encoder: nn.Module, depth: int) -> str:
+    """Such as "encoder.layer". It is empty for ALBERT, for one, whose layers share one module."""
+    for name, module in encoder.named_modules():
+        if isinstance(module, nn.ModuleList) and len(module) == depth:
+            return name
+    return ""

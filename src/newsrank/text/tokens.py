@@ -10,18 +10,30 @@ from tokenizers import Encoding, Tokenizer, models, normalizers, pre_tokenizers
 
 from newsrank.core.ragged import Ragged
 
-MAX_CHARACTERS_PER_TOKEN = (
-    50  # text is cut before it is tokenized, so a whole article in a title costs little
-)
+SavedTokenizer = dict[str, Any]  # the content of a tokenizer.json
+
+# Text is cut before it is tokenized, so that a whole article in a title costs little.
+MAX_CHARACTERS_PER_TOKEN = 50
 TEXTS_PER_BATCH = 10_000
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\u0e00-\u0e7f"  # kana, Han, Hangul, Thai
-_WORDS = re.compile(f"([{_UNSPACED}]+)|([^\\W{_UNSPACED}]+)")
+
+# What a piece costs in `word_tokenizer`, besides the logarithm of its rank. One piece more costs
+# more than any difference in rank, so the fewest pieces win.
+_WORD_COST = 20
+_UNKNOWN_COST = 100.0
+
+_UNSPACED_SCRIPTS = (
+    "\u3040-\u30ff"  # kana
+    "\u3400-\u9fff"  # Han
+    "\uac00-\ud7af"  # Hangul
+    "\u0e00-\u0e7f"  # Thai
+)
+_UNSPACED_RUN_OR_WORD = re.compile(rf"([{_UNSPACED_SCRIPTS}]+)|([^\W{_UNSPACED_SCRIPTS}]+)")
 
 
 class Tokens:
-    """A tokenizer that can be saved as JSON."""
+    """A tokenizer, made from its saved JSON."""
 
-    def __init__(self, saved: dict[str, Any]) -> None:
+    def __init__(self, saved: SavedTokenizer) -> None:
         self.tokenizer = Tokenizer.from_str(json.dumps(saved))
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
@@ -30,42 +42,54 @@ class Tokens:
     def encodings(
         self, texts: Sequence[str], limit: int, special: bool = False
     ) -> Iterator[Encoding]:
-        """At most `limit` tokens each, besides the special ones."""
+        """At most `limit` tokens of each text. `special` adds those such as [CLS] around them."""
+        max_characters = limit * MAX_CHARACTERS_PER_TOKEN
         for start in range(0, len(texts), TEXTS_PER_BATCH):
-            batch = [
-                text[: limit * MAX_CHARACTERS_PER_TOKEN]
-                for text in texts[start : start + TEXTS_PER_BATCH]
-            ]
+            batch = [text[:max_characters] for text in texts[start : start + TEXTS_PER_BATCH]]
             for encoding in self.tokenizer.encode_batch(batch, add_special_tokens=False):
                 encoding.truncate(limit)
                 yield self.tokenizer.post_process(encoding) if special else encoding
 
     def __call__(self, texts: Sequence[str], limit: int, special: bool = False) -> Ragged:
+        """The token ids of `encodings`, a row per text."""
         return Ragged.of([encoding.ids for encoding in self.encodings(texts, limit, special)])
 
 
 def pieces(text: str, encoding: Encoding) -> list[str]:
-    """Each token as the text spells it."""
-    spans = zip(encoding.tokens, encoding.offsets, strict=True)
-    return [text[start:stop].strip() or token for token, (start, stop) in spans]
+    """Each token as the text spells it. One that isn't in the text, such as [CLS], is itself."""
+    spellings = []
+    for token, (start, stop) in zip(encoding.tokens, encoding.offsets, strict=True):
+        spellings.append(text[start:stop].strip() or token)
+    return spellings
 
 
-def word_tokenizer(words: Iterable[str]) -> dict[str, Any]:
-    """Splits text into the fewest and commonest of `words`, which are in order of frequency. Id 0 is unknown.
+def word_tokenizer(words: Iterable[str]) -> SavedTokenizer:
+    """Splits text into the fewest and commonest of `words`, which are in order of frequency.
 
-    A listed word stays whole. That also segments Chinese and Japanese, and takes the particles off Korean words.
+    A listed word stays whole. That also segments Chinese and Japanese, and takes the particles off
+    Korean words. Id 0 is for unknown text, and the words follow.
     """
-    costs = [(word, -20 - float(np.log(rank))) for rank, word in enumerate(words, 1)]
-    tokenizer = Tokenizer(models.Unigram([("<unknown>", -100.0), *costs], unk_id=0))
+    scores = [("<unknown>", -_UNKNOWN_COST)]
+    for rank, word in enumerate(words, 1):
+        scores.append((word, -_WORD_COST - float(np.log(rank))))
+    tokenizer = Tokenizer(models.Unigram(scores, unk_id=0))
     tokenizer.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     return json.loads(tokenizer.to_str())
 
 
 def letter_grams(text: str) -> Iterator[str]:
-    """Trigrams of each word; single characters and pairs in scripts where a character is a syllable or a word."""
-    for run, word in _WORDS.findall(text.casefold()):
-        if run:
-            yield from run
-        marked, size = (run, 2) if run else (f"#{word}#", 3)
-        yield from (marked[at : at + size] for at in range(len(marked) - size + 1))
+    """The trigrams of each word, with its ends marked: "cup" gives "#cu", "cup" and "up#".
+
+    Where a character is a syllable or a word, single characters and pairs take their place.
+    """
+    for unspaced_run, word in _UNSPACED_RUN_OR_WORD.findall(text.casefold()):
+        if unspaced_run:
+            yield from unspaced_run
+            yield from _grams(unspaced_run, 2)
+        else:
+            yield from _grams(f"#{word}#", 3)
+
+
+def _grams(text: str, size: int) -> list[str]:
+    return [text[start : start + size] for start in range(len(text) - size + 1)]
