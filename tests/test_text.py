@@ -23,51 +23,53 @@ from newsrank.testing import planted_log
 from newsrank.text.hub import MULTILINGUAL_MODEL
 from newsrank.text.unilm import PositionBias
 
-SMALL = {
+LAYERS = 2
+HEADS = 4
+SMALL_ENCODER = {
     "hidden_size": 32,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
+    "num_hidden_layers": LAYERS,
+    "num_attention_heads": HEADS,
     "intermediate_size": 48,
 }
+BUCKETS = 32
+MAX_DISTANCE = 128
 
 
-def tokens_of(model, title):
-    return [word for word, _ in model.explain([{"id": "x", "title": title}], "x", history=[]).words]
+def best_match(model, read, candidates):
+    """The title that the model ranks first for a reader of the title `read`."""
+    articles = [{"id": title, "title": title} for title in [read, *candidates]]
+    return model.rank(articles, candidates, history=[read])["id"][0]
 
 
-def states_of(plm, text="goal after the storm"):
-    model = newsrank.train(
-        planted_log(), "nrms", plm=str(plm), epochs=0, tune_layers=1
-    ).model.news.input.model
-    tokens = model.tokens([text, "x " * 20], 30, special=True)
-    return torch.tensor(tokens[0]).long()[None], model(tokens, model.frozen_states(tokens)).values[
-        : len(tokens[0])
-    ]
+# Word vectors
 
 
-@pytest.mark.parametrize("header", ["", "4 3\n"])
+@pytest.mark.parametrize("header", ["", "4 3\n"], ids=["glove", "fasttext"])
 def test_vector_files(tmp_path, header):
-    (tmp_path / "v.vec").write_text(header + "goal 1 0 0\n. . . 0 1 0\nStorm 0 0 1 \nrain 0 .1 1\n")
-    model = newsrank.train(planted_log(), "ebnr", words=str(tmp_path / "v.vec"), epochs=0)
-    articles = [{"id": title, "title": title} for title in ("storm", "RAIN", "goal")]
-    assert model.rank(articles, ["goal", "RAIN"], history=["storm"])["id"][0] == "RAIN"
+    path = tmp_path / "v.vec"
+    path.write_text(header + "goal 1 0 0\n. . . 0 1 0\nStorm 0 0 1 \nrain 0 .1 1\n")
+    model = newsrank.train(planted_log(), "ebnr", words=str(path), epochs=0)
+    assert best_match(model, "storm", ["goal", "RAIN"]) == "RAIN"
 
 
 def test_a_broken_vector_file_names_its_line(tmp_path):
-    (tmp_path / "v.txt").write_text("goal 1 0 0\nrain 0 x 1\n")
+    path = tmp_path / "v.txt"
+    path.write_text("goal 1 0 0\nrain 0 x 1\n")
     with pytest.raises(UserError, match=r"v\.txt, line 2"):
-        newsrank.train(planted_log(), "nrms", words=str(tmp_path / "v.txt"))
+        newsrank.train(planted_log(), "nrms", words=str(path))
 
 
 def test_each_market_reads_its_own_languages_vectors(tmp_path):
     planted_log().save(tmp_path / "en")
     newsrank.load(tmp_path / "en", language="da").save(tmp_path / "da")
+    data = newsrank.load(f"uk={tmp_path / 'en'}", f"dk={tmp_path / 'da'}")
+
+    # In Danish, "gift" means married.
     (tmp_path / "en.vec").write_text("gift 1 0\npresent 1 0\nmarried 0 1\n")
     (tmp_path / "da.vec").write_text("gift 0 1\ngave 1 0\n")
-    data = newsrank.load(f"uk={tmp_path / 'en'}", f"dk={tmp_path / 'da'}")
-    model = newsrank.train(
-        data, "nrms", words=f"en={tmp_path / 'en.vec'},da={tmp_path / 'da.vec'}", epochs=0
-    )
+    words = f"en={tmp_path / 'en.vec'},da={tmp_path / 'da.vec'}"
+    model = newsrank.train(data, "nrms", words=words, epochs=0)
+
     articles = pl.DataFrame(
         {
             "id": ["uk", "dk", "married"],
@@ -79,22 +81,14 @@ def test_each_market_reads_its_own_languages_vectors(tmp_path):
 
 
 def test_text_without_spaces_is_split_by_a_vector_files_words(tmp_path):
-    (tmp_path / "v.vec").write_text(
-        "".join(
-            f"{word} {n} 1\n"
-            for n, word in enumerate(["東京", "で", "地震", "北京", "下雨", "서울", "에서"])
-        )
-    )
-    model = newsrank.train(planted_log(), "naml", words=str(tmp_path / "v.vec"), epochs=0)
-    assert tokens_of(model, "東京で地震 北京下雨 서울에서") == [
-        "東京",
-        "で",
-        "地震",
-        "北京",
-        "下雨",
-        "서울",
-        "에서",
-    ]
+    words = ["東京", "で", "地震", "北京", "下雨", "서울", "에서"]
+    path = tmp_path / "v.vec"
+    path.write_text("".join(f"{word} {n} 1\n" for n, word in enumerate(words)))
+    model = newsrank.train(planted_log(), "naml", words=str(path), epochs=0)
+
+    article = {"id": "x", "title": "東京で地震 北京下雨 서울에서"}
+    explanation = model.explain([article], "x", history=[])
+    assert [word for word, _ in explanation.words] == words
 
 
 @pytest.mark.parametrize(
@@ -104,18 +98,32 @@ def test_text_without_spaces_is_split_by_a_vector_files_words(tmp_path):
 )
 def test_japanese_chinese_and_korean_match_by_their_words(tmp_path, name, settings):
     planted_log().save(tmp_path / "data")
-    model = newsrank.train(newsrank.load(tmp_path / "data", language="ja"), name, **settings)
-    for titles in (
-        ["東京で大きな地震が発生", "地震で東京の電車が停止", "新しい映画が公開された"],
-        ["北京今天下大雨", "大雨导致北京交通中断", "球队赢得冠军"],
-        ["서울에서 지진 발생", "지진으로 서울 지하철 중단", "새로운 영화 개봉"],
-    ):
-        assert (
-            model.rank([{"id": x, "title": x} for x in titles], titles[1:], history=titles[:1])[
-                "id"
-            ][0]
-            == titles[1]
-        )
+    data = newsrank.load(tmp_path / "data", language="ja")
+    model = newsrank.train(data, name, **settings)
+    for read, related, unrelated in [
+        ("東京で大きな地震が発生", "地震で東京の電車が停止", "新しい映画が公開された"),
+        ("北京今天下大雨", "大雨导致北京交通中断", "球队赢得冠军"),
+        ("서울에서 지진 발생", "지진으로 서울 지하철 중단", "새로운 영화 개봉"),
+    ]:
+        assert best_match(model, read, [related, unrelated]) == related
+
+
+# Language models
+
+
+def language_model(plm, **settings):
+    """The one inside an NRMS that is trained with these settings."""
+    recommender = newsrank.train(planted_log(), "nrms", plm=str(plm), **settings)
+    return recommender.model.news.input.model
+
+
+def ids_and_states(plm):
+    """A text's ids [1, tokens] and final states [tokens, width], when a longer text pads it."""
+    model = language_model(plm, epochs=0, tune_layers=1)
+    tokens = model.tokens(["goal after the storm", "x " * 20], 30, special=True)
+    states = model(tokens, model.frozen_states(tokens)).values
+    ids = torch.tensor(tokens[0]).long()
+    return ids[None], states[: len(ids)]
 
 
 @pytest.mark.slow
@@ -130,89 +138,93 @@ def test_japanese_chinese_and_korean_match_by_their_words(tmp_path, name, settin
     ],
 )
 def test_real_encoders_train_and_load(tmp_path, plm):
-    newsrank.train(planted_log(), "nrms", plm=plm, max_steps=2, batch_size=8, patience=0).save(
-        tmp_path / "model"
-    )
+    model = newsrank.train(planted_log(), "nrms", plm=plm, max_steps=2, batch_size=8, patience=0)
+    model.save(tmp_path / "model")
     assert newsrank.load_model(tmp_path / "model").evaluate(planted_log())["auc"] > 0.8
 
 
-def test_layers_keeps_the_first_and_tune_layers_trains_the_last():
-    def language_model(**settings):
-        return newsrank.train(
-            planted_log(), "nrms", plm=TINY, patience=0, **settings
-        ).model.news.input.model.encoder
+def test_layers_keeps_only_the_first_layers():
+    model = language_model(TINY, layers=1, max_steps=0, patience=0)
+    assert len(model.encoder.encoder.layer) == 1
 
-    before, after = (
-        language_model(tune_layers=1, max_steps=steps).state_dict() for steps in (0, 2)
-    )
-    assert {name[:15] for name in before if not torch.equal(before[name], after[name])} == {
-        "encoder.layer.1"
-    }
-    assert len(language_model(layers=1, max_steps=0).encoder.layer) == 1
+
+def test_tune_layers_trains_only_the_last_layers():
+    before = language_model(TINY, tune_layers=1, max_steps=0, patience=0).encoder.state_dict()
+    after = language_model(TINY, tune_layers=1, max_steps=2, patience=0).encoder.state_dict()
+    changed = [name for name in before if not torch.equal(before[name], after[name])]
+    assert changed
+    assert all(name.startswith("encoder.layer.1.") for name in changed)
 
 
 def test_a_checkpoint_whose_weights_dont_all_load_is_an_error(tmp_path):
-    for name in "config.json", "vocab.txt":
+    for name in ("config.json", "vocab.txt"):
         shutil.copy(hf_hub_download(TINY, name), tmp_path)
     weights = load_file(hf_hub_download(TINY, "model.safetensors"))
-    save_file(
-        {name: x for name, x in weights.items() if "layer.1.output" not in name},
-        tmp_path / "model.safetensors",
-    )
+    kept = {name: weight for name, weight in weights.items() if "layer.1.output" not in name}
+    save_file(kept, tmp_path / "model.safetensors")
     with pytest.raises(UserError, match=r"don't load.*layer\.1"):
-        states_of(tmp_path)
+        ids_and_states(tmp_path)
 
 
 def test_the_layout_of_infoxlm_and_unicoder(tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(MULTILINGUAL_MODEL)
     tokenizer.save_pretrained(tmp_path)
-    original = XLMRobertaForMaskedLM(XLMRobertaConfig(vocab_size=len(tokenizer), **SMALL)).eval()
+    config = XLMRobertaConfig(vocab_size=len(tokenizer), **SMALL_ENCODER)
+    original = XLMRobertaForMaskedLM(config).eval()
     original.config.save_pretrained(tmp_path)
     torch.save(original.state_dict(), tmp_path / "pytorch_model.bin")
-    ids, states = states_of(tmp_path)
-    torch.testing.assert_close(
-        states, original.roberta(ids).last_hidden_state[0], atol=1e-4, rtol=1e-4
-    )
+
+    ids, states = ids_and_states(tmp_path)
+    expected = original.roberta(ids).last_hidden_state[0]
+    torch.testing.assert_close(states, expected, atol=1e-4, rtol=1e-4)
 
 
 def t5_bias(weight, length):
-    """UniLM 2 takes its buckets from T5."""
-    places = torch.arange(length)
-    return weight[
-        :, T5Attention._relative_position_bucket(places[None] - places[:, None], True, 32, 128)
-    ]
+    """[heads, query, key]. UniLM 2 takes its buckets from T5."""
+    positions = torch.arange(length)
+    key_offsets = positions[None] - positions[:, None]
+    buckets = T5Attention._relative_position_bucket(
+        key_offsets, bidirectional=True, num_buckets=BUCKETS, max_distance=MAX_DISTANCE
+    )
+    return weight[:, buckets]
 
 
 def test_unilms_position_buckets():
-    bias = PositionBias(2, 32, 128)
+    bias = PositionBias(HEADS, BUCKETS, MAX_DISTANCE)
     bias.weight.data.normal_()
-    torch.testing.assert_close(
-        bias(torch.ones(1, 200, dtype=torch.bool))[0], t5_bias(bias.weight, 200)
-    )
+    length = 200  # past MAX_DISTANCE
+    no_padding = torch.ones(1, length, dtype=torch.bool)
+    torch.testing.assert_close(bias(no_padding)[0], t5_bias(bias.weight, length))
+
+
+def fuse_attention_as_unilm_2(weights):
+    """Queries, keys and values share one matrix, and keys have no bias."""
+    parts = ("query", "key", "value")
+    for layer in range(LAYERS):
+        prefix = f"bert.encoder.layer.{layer}.attention.self."
+        matrices = [weights.pop(f"{prefix}{part}.weight") for part in parts]
+        weights[f"{prefix}qkv_linear.weight"] = torch.cat(matrices)
+        # BERT's biases start at zero. Filling them in place changes the original model too.
+        biases = {part: weights.pop(f"{prefix}{part}.bias").normal_() for part in parts}
+        weights[f"{prefix}q_bias"] = biases["query"].view(1, 1, -1)
+        weights[f"{prefix}v_bias"] = biases["value"].view(1, 1, -1)
 
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_the_layouts_of_unilm(tmp_path, version):
-    original, bias = BertModel(BertConfig(type_vocab_size=6, **SMALL)).eval(), torch.randn(4, 32)
-    config = SMALL | {"vocab_size": 30522, "type_vocab_size": 6}
-    weights = {f"bert.{name}": x for name, x in original.state_dict().items()}
+    config = SMALL_ENCODER | {"vocab_size": 30522, "type_vocab_size": 6}
+    original = BertModel(BertConfig(**config)).eval()
+    weights = {f"bert.{name}": weight for name, weight in original.state_dict().items()}
+    position_bias = torch.randn(HEADS, BUCKETS)
     if version == 2:
-        config |= {"rel_pos_bins": 32, "max_rel_pos": 128}
-        weights["bert.rel_pos_bias.weight"] = bias
-        for layer in (f"bert.encoder.layer.{n}.attention.self." for n in range(2)):
-            weights[f"{layer}qkv_linear.weight"] = torch.cat(
-                [weights.pop(f"{layer}{x}.weight") for x in ("query", "key", "value")]
-            )
-            query, _, value = (
-                weights.pop(f"{layer}{x}.bias").normal_().view(1, 1, -1)
-                for x in ("query", "key", "value")
-            )
-            weights |= {f"{layer}q_bias": query, f"{layer}v_bias": value}
+        config |= {"rel_pos_bins": BUCKETS, "max_rel_pos": MAX_DISTANCE}
+        weights["bert.rel_pos_bias.weight"] = position_bias
+        fuse_attention_as_unilm_2(weights)
     torch.save(weights, tmp_path / "unilm.bin")
     (tmp_path / "config.json").write_text(json.dumps(config))
     shutil.copy(hf_hub_download(TINY, "vocab.txt"), tmp_path)
-    ids, states = states_of(tmp_path)
-    mask = t5_bias(bias, ids.shape[1])[None] if version == 2 else None
-    np.testing.assert_allclose(
-        states.detach(), original(ids, attention_mask=mask).last_hidden_state[0].detach(), atol=1e-4
-    )
+
+    ids, states = ids_and_states(tmp_path)
+    added_logits = t5_bias(position_bias, ids.shape[1])[None] if version == 2 else None
+    expected = original(ids, attention_mask=added_logits).last_hidden_state[0]
+    np.testing.assert_allclose(states.detach(), expected.detach(), atol=1e-4)
