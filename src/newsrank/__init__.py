@@ -1,31 +1,36 @@
 """Learns from a news site's click log which articles each reader will open."""
 
 from importlib import import_module
-from typing import Any
+
+from newsrank.core.version import VERSION
+
+__version__ = VERSION
 
 # Each name is imported when it is first used, so that the command starts without PyTorch.
-_HOMES = {
-    "Dataset": "data.dataset",
-    "Recommender": "recommender.recommender",
-    "UserError": "core.errors",
-    "compare": "studies.compare",
-    "info": "data.info",
-    "load": "data.load",
-    "load_model": "recommender.recommender",
-    "load_store": "store.export",
-    "load_tables": "data.formats.tables.load",
-    "simulate": "data.simulator.write",
-    "train": "recommender.train",
-    "tune": "studies.tune",
+# Editors and type checkers read the same names from `__init__.pyi`.
+_MODULE_OF = {
+    "Dataset": "newsrank.data.dataset",
+    "Recommender": "newsrank.recommender.recommender",
+    "UserError": "newsrank.core.errors",
+    "compare": "newsrank.studies.compare",
+    "info": "newsrank.data.info",
+    "load": "newsrank.data.load",
+    "load_model": "newsrank.recommender.recommender",
+    "load_store": "newsrank.store.export",
+    "load_tables": "newsrank.data.formats.tables.load",
+    "simulate": "newsrank.data.simulator.write",
+    "train": "newsrank.recommender.train",
+    "tune": "newsrank.studies.tune",
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULE_OF)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+def __getattr__(name: str) -> object:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'newsrank' has no attribute {name!r}")
-    return getattr(import_module(f"newsrank.{_HOMES[name]}"), name)
+    module = import_module(_MODULE_OF[name])
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]
