@@ -1,6 +1,7 @@
 import csv
 import json
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -38,59 +39,91 @@ models = ["dssm"]
 needs = "markets"
 """
 
+RECIPE_PER_MARKET = """
+[[tables]]
+title = "A model for each market"
+models = ["dssm"]
+variants.Single = { per_market = true, max_steps = 2 }
+"""
+
+RECIPE_WITH_PUBLISHED_FIGURE = """
+[[tables]]
+title = "Beside a paper"
+models = ["popular"]
+published.mind-small-dev = { popular = 0.61 }
+"""
+
+
+def write_recipe(folder, text):
+    path = folder / "recipe.toml"
+    path.write_text(text)
+    return str(path)
+
+
+def rows_by_label(table):
+    return {row["label"]: row for row in table["rows"]}
+
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
+    """Its folder, and its results."""
     folder = tmp_path_factory.mktemp("study")
-    (folder / "recipe.toml").write_text(RECIPE)
-    return folder / "out", newsrank.compare(
-        planted_log(), folder / "out", recipe=str(folder / "recipe.toml")
-    )
+    results = newsrank.compare(planted_log(), folder / "out", recipe=write_recipe(folder, RECIPE))
+    return folder / "out", results
 
 
-def test_a_study_records_its_runs_and_survives_failures(study):
+@pytest.fixture
+def two_markets(tmp_path):
+    log = tmp_path / "log"
+    planted_log().save(log)
+    return newsrank.load(f"en={log}", f"da={log}")
+
+
+def test_a_study_tests_each_row_against_the_first(study):
+    _, results = study
+    rows = rows_by_label(results["tables"][0])
+    assert list(rows) == ["dssm", "ebnr", "popular", "random"]
+    assert rows["random"]["p_holm"] < 0.01
+    assert rows["random"]["high"] < -0.2
+
+
+def test_a_study_records_enough_to_repeat_a_run(study):
     folder, results = study
-    first, second, third = (
-        {row["label"]: row for row in table["rows"]} for table in results["tables"]
-    )
-    assert (
-        list(first) == ["dssm", "ebnr", "popular", "random"]
-        and first["random"]["p_holm"] < 0.01
-        and first["random"]["high"] < -0.2
-    )
-    run = first["dssm"]["runs"][1]
-    assert (run["settings"]["seed"], run["fields"], run["protocol"], run["data"]) == (
-        1,
-        ["title"],
-        "static",
-        planted_log().fingerprint,
-    )
-    assert (
-        run["auc"]
-        == pytest.approx(
-            newsrank.train(planted_log(), "dssm", **run["settings"]).evaluate(planted_log())["auc"]
-        )
-        and run["versions"]["torch"]
-    )
-    assert (
-        "nowhere" in second["nrms absent"]["problem"]
-        and "learning_rate" in second["nrms diverges"]["problem"]
-    )
-    assert second["nrms <b>$tiny$"]["seeds"] == 2 and "one market" in third["dssm"]["problem"]
     assert json.loads((folder / "results.json").read_text()) == results
+    run = rows_by_label(results["tables"][0])["dssm"]["runs"][1]
+    assert run["settings"]["seed"] == 1
+    assert run["fields"] == ["title"]
+    assert run["protocol"] == "static"
+    assert run["data"] == planted_log().fingerprint
+    assert run["versions"]["newsrank"] == newsrank.__version__
+    assert run["versions"]["torch"]
+
+    repeated = newsrank.train(planted_log(), "dssm", **run["settings"])
+    assert run["auc"] == pytest.approx(repeated.evaluate(planted_log())["auc"])
+
+
+def test_a_study_survives_failures_and_says_what_they_were(study):
+    _, results = study
+    _, sweep, markets = map(rows_by_label, results["tables"])
+    assert "nowhere" in sweep["nrms absent"]["problem"]
+    assert "learning_rate" in sweep["nrms diverges"]["problem"]
+    assert sweep["nrms <b>$tiny$"]["seeds"] == 2
+    assert "one market" in markets["dssm"]["problem"]
 
 
 def test_titles_stay_text_in_every_format(study, page):
     folder, _ = study
-    assert list(csv.reader((folder / "results.csv").read_text().splitlines()))[1][0] == "'=1+1"
-    assert (
-        r"\caption{50\% \& more\_}" in (latex := (folder / "results.tex").read_text())
-        and r"\textless{}b\textgreater{}\$tiny\$" in latex
-    )
-    assert (
-        "<script>" not in (folder / "results.md").read_text()
-        and "not run" in (folder / "results.md").read_text()
-    )
+    first_row = next(csv.DictReader((folder / "results.csv").read_text().splitlines()))
+    assert first_row["table"] == "'=1+1"
+
+    latex = (folder / "results.tex").read_text()
+    assert r"\caption{50\% \& more\_}" in latex
+    assert r"\textless{}b\textgreater{}\$tiny\$" in latex
+
+    markdown = (folder / "results.md").read_text()
+    assert "<script>" not in markdown
+    assert "not run" in markdown
+
     page.goto((folder / "report.html").as_uri())
     expect(page.locator("h1")).to_have_text("<script>alert(1)</script> på dansk 北京")
     expect(page.locator("svg text", has_text="<b>$tiny$").first).to_be_visible()
@@ -98,144 +131,122 @@ def test_titles_stay_text_in_every_format(study, page):
         expect(page.get_by_role("heading", name=caption).first).to_be_visible()
 
 
-def test_a_stopped_study_goes_on_and_reports_markets(run, tmp_path):
-    planted_log().save(tmp_path / "log")
-    newsrank.load(f"en={tmp_path / 'log'}", f"da={tmp_path / 'log'}").save(tmp_path / "data")
-    command = [
-        "compare",
-        tmp_path / "data",
-        "--models",
-        "dssm",
-        "--vary",
-        "negatives=1|2",
-        "--seeds",
-        2,
-        "--set",
-        "epochs=2",
-        "-o",
-        tmp_path / "out",
-    ]
+def test_a_stopped_study_goes_on_and_reports_markets(run, two_markets, tmp_path):
+    two_markets.save(tmp_path / "data")
+    work = tmp_path / "out.work"
+    flags = ["--models", "dssm", "--vary", "negatives=1|2", "--seeds", 2, "--set", "epochs=2"]
+    command = ["compare", tmp_path / "data", *flags, "-o", tmp_path / "out"]
     assert run(*command, "--estimate", "--json").json["estimated_seconds"] > 0
+
+    def finished_runs():
+        return [file for file in work.glob("*") if "." not in file.name]
+
     process = spawn(*command)
-    eventually(lambda: [file for file in (tmp_path / "out.work").glob("*") if "." not in file.name])
+    eventually(finished_runs)
     process.send_signal(signal.SIGKILL)
     process.communicate()
+
     results = run(*command, "--json").json
-    assert (
-        0 < results["done_before"] < results["runs"] == 7 and not (tmp_path / "out.work").exists()
-    )
+    assert results["runs"] == 7
+    assert 0 < results["done_before"] < 7
+    assert not work.exists()
     assert set(results["tables"][0]["rows"][0]["markets"]) == {"en", "da"}
 
 
-def test_a_variant_can_train_a_model_per_market(tmp_path):
-    planted_log().save(tmp_path / "log")
-    data = newsrank.load(f"en={tmp_path / 'log'}", f"da={tmp_path / 'log'}")
-    (tmp_path / "r.toml").write_text(
-        '[[tables]]\ntitle = "T"\nmodels = ["dssm"]\nvariants.Single = { per_market = true, max_steps = 2 }'
-    )
-    row = newsrank.compare(data, tmp_path / "out", recipe=str(tmp_path / "r.toml"))["tables"][0][
-        "rows"
-    ][0]
-    alone = newsrank.train(data, "dssm", market="da", max_steps=2).evaluate(data, market="da")
-    assert len(row["runs"][0]["training"]) == 2 and row["markets"]["da"] == pytest.approx(
-        alone["auc"]
-    )
+def test_a_variant_can_train_a_model_per_market(two_markets, tmp_path):
+    recipe = write_recipe(tmp_path, RECIPE_PER_MARKET)
+    results = newsrank.compare(two_markets, tmp_path / "out", recipe=recipe)
+    row = rows_by_label(results["tables"][0])["dssm Single"]
+    assert len(row["runs"][0]["training"]) == 2
+
+    danish_model = newsrank.train(two_markets, "dssm", market="da", max_steps=2)
+    alone = danish_model.evaluate(two_markets, market="da")
+    assert row["markets"]["da"] == pytest.approx(alone["auc"])
 
 
 def test_published_figures_stand_beside_ours_only_on_the_same_split(tmp_path, monkeypatch):
-    (tmp_path / "r.toml").write_text(
-        '[[tables]]\ntitle = "T"\nmodels = ["popular"]\npublished.mind-small-dev = { popular = 0.61 }'
-    )
+    recipe = write_recipe(tmp_path, RECIPE_WITH_PUBLISHED_FIGURE)
     newsrank.simulate(tmp_path / "log", scale=0.05)
-    for name, shown in ("other", False), ("same", True):
-        newsrank.compare(tmp_path / "log", tmp_path / name, recipe=str(tmp_path / "r.toml"))
-        assert ("0.6100" in (tmp_path / name / "results.md").read_text()) == shown
-        monkeypatch.setattr("newsrank.studies.results.KNOWN_SPLITS", {(150, 50): "mind-small-dev"})
+
+    def report(name):
+        newsrank.compare(tmp_path / "log", tmp_path / name, recipe=recipe)
+        return (tmp_path / name / "results.md").read_text()
+
+    assert "0.6100" not in report("other")
+    monkeypatch.setattr("newsrank.studies.results.KNOWN_SPLITS", {(150, 50): "mind-small-dev"})
+    assert "0.6100" in report("same")
 
 
 @pytest.mark.parametrize("name", ["fim-paper", "plm-paper"])
 @pytest.mark.parametrize("quick", [True, False])
 def test_the_papers_recipes_have_valid_settings(name, quick):
     recipe = open_recipe(name)
+    shared = recipe.settings | (recipe.quick.settings if quick else {})
     for table in recipe.tables:
-        labels = {
-            row.label
-            for row in rows_of(
-                table, recipe.settings | (recipe.quick.settings if quick else {}), {}, quick
-            )
-        }
-        assert {
-            table.reference,
-            "random",
-            *table.maps,
-            *(label for figures in table.published.values() for label in figures),
-        } <= labels
+        labels = {row.label for row in rows_of(table, shared, {}, quick)}
+        assert {table.reference, "random", *table.maps} <= labels
+        for auc_by_label in table.published.values():
+            assert auc_by_label.keys() <= labels
 
 
-def simulated_p_values(trials, planted):
-    """Readers are very unequal, each suits one model better, and each seed has its own luck."""
-    rng, chances = np.random.default_rng(0), []
+def rejection_rates(trials, planted):
+    """How often the bootstrap, and the t-test, find a difference at the 5% level.
+
+    Readers are very unequal, each suits one model better, and each seed has its own luck.
+    """
+    rng = np.random.default_rng(0)
+    reader_count = 150
+    seeds = 5
+
+    def simulated_aucs(readers):
+        fit_to_reader = rng.normal(0, 0.1, reader_count)[readers]
+        luck_of_seed = rng.normal(0, 0.005, (seeds, 1))
+        noise = rng.normal(0, 0.1, (seeds, len(readers)))
+        return fit_to_reader + luck_of_seed + noise
+
+    p_values = []
     for trial in range(trials):
-        readers = np.repeat(np.arange(150), rng.geometric(0.25, 150))
-        a, b = (
-            rng.normal(0, 0.1, 150)[readers]
-            + rng.normal(0, 0.005, (5, 1))
-            + rng.normal(0, 0.1, (5, len(readers)))
-            for _ in range(2)
-        )
-        seeds = (rng.normal(0, 0.005, 5) for _ in range(2))
-        chances.append(
-            [
-                paired_bootstrap(a + planted, b, readers, trial)["p"],
-                t_test(next(seeds) + planted, next(seeds)),
-            ]
-        )
-    return np.array(chances)
+        impressions_per_reader = rng.geometric(0.25, reader_count)
+        readers = np.repeat(np.arange(reader_count), impressions_per_reader)
+        better = simulated_aucs(readers) + planted
+        worse = simulated_aucs(readers)
+        bootstrap_p = paired_bootstrap(better, worse, readers, trial).p
+        t_test_p = t_test(rng.normal(0, 0.005, seeds) + planted, rng.normal(0, 0.005, seeds))
+        p_values.append([bootstrap_p, t_test_p])
+    return np.mean(np.array(p_values) < 0.05, axis=0)
 
 
-def test_equal_models_raise_false_alarms_at_the_stated_rate_and_a_planted_difference_is_found():
-    assert (simulated_p_values(400, 0) < 0.05).mean(0) == pytest.approx([0.05, 0.05], abs=0.025)
-    assert (simulated_p_values(40, 0.07) < 0.05).mean(0).min() > 0.9
+def test_equal_models_raise_false_alarms_at_the_stated_rate():
+    assert rejection_rates(400, planted=0) == pytest.approx([0.05, 0.05], abs=0.025)
 
 
-def test_the_t_test_and_holms_correction():
-    assert (
-        t_test([1, 2, 3], [0]) == stats.ttest_1samp([1, 2, 3], 0).pvalue
-        and t_test([1], [2]) is None
-    )
+def test_a_planted_difference_is_found():
+    assert rejection_rates(40, planted=0.07).min() > 0.9
+
+
+def test_the_t_test_takes_a_model_with_one_seed_as_fixed():
+    assert t_test([1, 2, 3], [0]) == stats.ttest_1samp([1, 2, 3], 0).pvalue
+    assert t_test([0], [1, 2, 3]) == t_test([1, 2, 3], [0])
+    assert t_test([1], [2]) is None
+
+
+def test_holms_correction():
     assert holm([0.04, None, 0.01, 0.03]) == pytest.approx([0.06, None, 0.03, 0.06])
 
 
 def test_tune_uses_only_train_and_its_file_trains(run, tmp_path):
-    data = planted_log()
-    type(data)(
-        data.articles, data.users, data.events, {"train": data.splits["train"]}, data.markets
-    ).save(tmp_path / "data")
-    search = [
-        "--model",
-        "wide-deep",
-        "--trials",
-        3,
-        "--set",
-        "max_steps=4",
-        "--set",
-        "learning_rate=1e-9",
-        "--space",
-        "learning_rate=0.005:0.01",
-    ]
-    result = run("tune", tmp_path / "data", *search, "-o", tmp_path / "best.toml", "--json").json
-    assert len(result["trials"]) == 3 and result["auc"] > result["default_auc"]
-    run(
-        "train",
-        tmp_path / "data",
-        "--model",
-        "wide-deep",
-        "--config",
-        tmp_path / "best.toml",
-        "-o",
-        tmp_path / "model",
-    )
-    assert (
-        newsrank.load_model(tmp_path / "model").settings["learning_rate"]
-        == result["settings"]["learning_rate"]
-    )
+    data = tmp_path / "data"
+    config = tmp_path / "best.toml"
+    only_train = {"train": planted_log().splits["train"]}
+    replace(planted_log(), splits=only_train).save(data)
+
+    model = ["--model", "wide-deep"]
+    poor_start = ["--set", "max_steps=4", "--set", "learning_rate=1e-9"]
+    search = ["--trials", 3, "--space", "learning_rate=0.005:0.01"]
+    tuning = run("tune", data, *model, *poor_start, *search, "-o", config, "--json").json
+    assert len(tuning["trials"]) == 3
+    assert tuning["auc"] > tuning["default_auc"]
+
+    run("train", data, *model, "--config", config, "-o", tmp_path / "model")
+    trained = newsrank.load_model(tmp_path / "model")
+    assert trained.settings["learning_rate"] == tuning["settings"]["learning_rate"]

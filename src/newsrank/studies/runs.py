@@ -4,63 +4,57 @@ import hashlib
 import json
 import platform
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from newsrank.core.output import atomic_write
 from newsrank.core.ragged import Array
+from newsrank.core.version import VERSION
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions
 from newsrank.data.markets import only_market
 from newsrank.evaluation.lists import measure, summarise
+from newsrank.evaluation.metrics import METRICS
 from newsrank.models.registry import entry
 from newsrank.models.scorer import Scorer
 from newsrank.ranking.negatives import with_negatives
-from newsrank.studies.recipe import Row, Scale
+from newsrank.studies.plan import Run
+from newsrank.studies.records import RunResult
 from newsrank.training.fit import fit
 
-MAPPED_ARTICLES, MAPPED_CATEGORIES = 1200, 8
+MAPPED_ARTICLES = 1200
+MAPPED_CATEGORIES = 8
+LIBRARIES = ("torch", "transformers", "lightgbm", "numpy", "numba", "polars")
+ALL_MARKETS = -1
+_SAME_RESULT_EITHER_WAY = {"kernels"}  # settings that are no part of a run's name
+_NAME_LENGTH = 20
 
 
-def versions() -> dict[str, str]:
-    names = "newsrank", "torch", "transformers", "lightgbm", "numpy", "numba", "polars"
-    return {"python": platform.python_version()} | {name: version(name) for name in names}
+class FinishedRun(NamedTuple):
+    result: RunResult
+    metrics: Array  # [impressions, METRICS]
+    vectors: Array | None  # [mapped articles, width], of the first seed of a model that has them
 
 
-def scaled(data: Dataset, split: str, scale: Scale) -> Dataset:
-    """The newest training impressions and a sample of the evaluated ones, in each market."""
+class _Part(NamedTuple):
+    """The share of a run that one model has."""
 
-    def some(impressions: Impressions, order: Array, limit: int | None) -> Impressions:
-        if limit is None:
-            return impressions
-        return impressions.take(
-            np.sort(
-                np.concatenate(
-                    [
-                        order[impressions.market[order] == x][-limit:]
-                        for x in range(len(data.markets))
-                    ]
-                )
-            )
-        )
-
-    train, test = data.splits["train"], data.splits[split]
-    test = some(test, np.random.default_rng(0).permutation(len(test)), scale.test_impressions)
-    return replace(
-        data,
-        splits=data.splits
-        | {"train": some(train, train.by_time, scale.train_impressions), split: test},
-    )
+    market: int  # its number, or ALL_MARKETS
+    data: Dataset  # to learn from
+    impressions: Array  # to be evaluated on
 
 
 @dataclass
-class Bench:
+class RunCache:
+    """Makes a study's runs, and keeps each in a file of `folder` named for all that decides it."""
+
     data: Dataset
     split: str
     folder: Path
@@ -69,74 +63,107 @@ class Bench:
     def test(self) -> Impressions:
         return with_negatives(self.data, self.data.splits[self.split])
 
-    def path(self, row: Row, seed: int) -> Path:
-        """Rows that come to the same settings share their runs."""
-        settings = (
-            entry(row.model).settings.parse(row.settings | {"seed": seed}).model_dump(mode="json")
-        )
-        run = [row.model, settings, row.per_market, self.data.fingerprint, self.split, versions()]
-        return (
-            self.folder / hashlib.sha256(json.dumps(run, sort_keys=True).encode()).hexdigest()[:20]
-        )
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        libraries = {name: version(name) for name in LIBRARIES}
+        return {"python": platform.python_version(), "newsrank": VERSION, **libraries}
 
     @cached_property
-    def mapped(self) -> Array:
+    def mapped_articles(self) -> Array:
+        """A sample of the evaluated articles, from the most common categories."""
         shown = np.random.default_rng(0).permutation(np.unique(self.test.candidates.values))
-        kinds = self.data.articles["category"].gather(shown)
-        common = (
-            kinds.filter(kinds != "")
-            .value_counts()
-            .sort("count", "category", descending=True)["category"]
-            .head(MAPPED_CATEGORIES)
-        )
-        return shown[kinds.is_in(common.implode()).to_numpy()][:MAPPED_ARTICLES]
+        categories = self.data.articles["category"].gather(shown)
+        counts = categories.filter(categories != "").value_counts()
+        by_count = counts.sort("count", "category", descending=True)["category"]
+        is_common = categories.is_in(by_count.head(MAPPED_CATEGORIES).implode())
+        return shown[is_common.to_numpy()][:MAPPED_ARTICLES]
 
-    def run(self, row: Row, seed: int) -> None:
-        path, test, start = self.path(row, seed), self.test, time.perf_counter()
-        table, scoring, reports = np.zeros((len(test), 4)), 0.0, list[dict[str, Any]]()
-        for number, market in enumerate(self.data.markets) if row.per_market else [(-1, "")]:
-            data = only_market(self.data, market) if market else self.data
-            rows = np.flatnonzero(test.market == number) if market else np.arange(len(test))
-            checkpoint = path.with_suffix(f".{number}.checkpoint")
-            trained = fit(data, row.model, row.settings | {"seed": seed}, checkpoint)
-            scorer = Scorer(trained.model, data.articles)
-            table[rows], variety, seconds = measure(
-                scorer, data, test.take(rows), trained.model.protocol
-            )
-            scoring, reports = scoring + seconds, [*reports, trained.report]
-        model, vectors = (
-            trained.model,
-            scorer.vectors(self.mapped) if seed == 0 and not row.per_market else None,
-        )
-        result: dict[str, Any] = {
-            "model": row.model,
-            "seed": seed,
+    def path(self, run: Run) -> Path:
+        """Rows that come to the same settings share their runs."""
+        settings = entry(run.row.model).settings.parse(run.settings)
+        identity = [
+            run.row.model,
+            settings.model_dump(mode="json", exclude=_SAME_RESULT_EITHER_WAY),
+            run.row.per_market,
+            self.data.fingerprint,
+            self.split,
+            self.versions,
+        ]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode())
+        return self.folder / digest.hexdigest()[:_NAME_LENGTH]
+
+    def load(self, run: Run) -> FinishedRun:
+        arrays = load_file(self.path(run))
+        result = json.loads(arrays["result"].tobytes())
+        return FinishedRun(result, arrays["metrics"], arrays.get("vectors"))
+
+    def make(self, run: Run) -> RunResult:
+        """A run that was stopped goes on from its checkpoint."""
+        path = self.path(run)
+        finished = self._train_and_evaluate(run, path)
+        arrays: dict[str, Array] = {
+            "metrics": finished.metrics.astype(np.float32),
+            "result": np.frombuffer(json.dumps(finished.result).encode(), np.uint8),
+        }
+        if finished.vectors is not None:
+            arrays["vectors"] = finished.vectors
+        with atomic_write(path) as scratch:
+            save_file(arrays, scratch)
+        for checkpoint in self.folder.glob(f"{path.name}.*.checkpoint"):
+            checkpoint.unlink()
+        return finished.result
+
+    def _parts(self, per_market: bool) -> Iterator[_Part]:
+        if not per_market:
+            yield _Part(ALL_MARKETS, self.data, np.arange(len(self.test)))
+            return
+        for number, market in enumerate(self.data.markets):
+            if market:
+                impressions = np.flatnonzero(self.test.market == number)
+                yield _Part(number, only_market(self.data, market), impressions)
+            else:  # the one market of a dataset that names none
+                yield _Part(number, self.data, np.arange(len(self.test)))
+
+    def _train_and_evaluate(self, run: Run, path: Path) -> FinishedRun:
+        per_market = run.row.per_market
+        metrics = np.zeros((len(self.test), len(METRICS)))
+        reports = []
+        scoring_seconds = 0.0
+        start = time.perf_counter()
+        for part in self._parts(per_market):
+            checkpoint = path.with_suffix(f".{part.market}.checkpoint")
+            trained = fit(part.data, run.row.model, run.settings, checkpoint)
+            model = trained.model
+            scorer = Scorer(model, part.data.articles)
+            lists = self.test.take(part.impressions)
+            part_metrics, variety, seconds = measure(scorer, part.data, lists, model.protocol)
+            metrics[part.impressions] = part_metrics
+            scoring_seconds += seconds
+            reports.append(trained.report)
+
+        # Models of different markets have neither one space of vectors nor one set of lists.
+        vectors = None
+        if run.seed == 0 and not per_market:
+            vectors = self._mapped_vectors(scorer)
+        variety_figures = {} if per_market else variety.figures()
+        result = {
+            "model": run.row.model,
+            "seed": run.seed,
             "note": model.label,
             "fields": model.fields,
             "protocol": model.protocol,
-        }
-        result |= {
             "settings": model.settings.model_dump(mode="json"),
             "data": self.data.fingerprint,
             "split": self.split,
-        }
-        result |= summarise(self.data, test, table) | ({} if row.per_market else variety.figures())
-        result |= {
+            **summarise(self.data, self.test, metrics),
+            **variety_figures,
             "seconds": time.perf_counter() - start,
-            "pairs_per_second": len(test.candidates.values) / scoring,
+            "pairs_per_second": len(self.test.candidates.values) / scoring_seconds,
+            "training": reports,
+            "versions": self.versions,
         }
-        result |= {"training": reports, "versions": versions()}
-        with atomic_write(path) as scratch:
-            arrays: dict[str, Array] = {
-                "metrics": table.astype(np.float32),
-                "result": np.frombuffer(json.dumps(result).encode(), np.uint8),
-            }
-            save_file(
-                arrays | ({} if vectors is None else {"vectors": vectors[self.mapped]}), scratch
-            )
-        for checkpoint in self.folder.glob(f"{path.name}.*.checkpoint"):
-            checkpoint.unlink()
+        return FinishedRun(cast(RunResult, result), metrics, vectors)
 
-    def load(self, row: Row, seed: int) -> tuple[dict[str, Any], dict[str, Array]]:
-        arrays = load_file(self.path(row, seed))
-        return json.loads(arrays.pop("result").tobytes()), arrays
+    def _mapped_vectors(self, scorer: Scorer) -> Array | None:
+        vectors = scorer.vectors(self.mapped_articles)  # by article; the other rows are not filled
+        return None if vectors is None else vectors[self.mapped_articles]

@@ -3,111 +3,202 @@
 import csv
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from newsrank.core.output import new_folder
 from newsrank.core.pages import render
-from newsrank.evaluation.metrics import METRICS
 from newsrank.studies import plots
-from newsrank.studies.cells import cells, notes
+from newsrank.studies.cells import Cells, cells, notes
+from newsrank.studies.records import StudyResults, TableResult
 
-_CSV = (
-    "label", "model", "protocol", "fields", "seeds", *(x for metric in METRICS for x in (metric, f"{metric}_sd")),
-    "difference", "low", "high", "p", "p_holm", "t_test_p", "t_test_p_holm", "published", "seconds",
-    "pairs_per_second", "problem",
-)  # fmt: skip
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "±": r"$\pm$",
-    "\n": " ",
-    "[": "{[}",
-    "*": "{*}",
-}
-_LATEX |= {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
+FORMAT = 1
 
 
-def _latex(text: str) -> str:
-    return text.translate(str.maketrans(_LATEX))
-
-
-def _markdown(text: str) -> str:
-    return (
-        re.sub(r"([\\`*_\[\]|~$])", r"\\\1", " ".join(text.split()))
-        .replace("&", "&amp;")
-        .replace("<", "&lt;")
-    )
-
-
-def _spreadsheet(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    value = " ".join(value) if isinstance(value, list) else value
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        else value
-    )
-
-
-def _as_markdown(table: dict[str, Any]) -> str:
-    rows = cells(table)
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
-    grid = "\n".join(f"| {' | '.join(map(_markdown, line))} |" for line in lines)
-    return "\n\n".join([f"## {_markdown(table['title'])}", grid, *map(_markdown, notes(table))])
-
-
-def _as_latex(table: dict[str, Any]) -> str:
-    rows = cells(table)
-    header, *lines = (
-        " & ".join(map(_latex, line)) + r" \\"
-        for line in (rows[0], *(row.values() for row in rows))
-    )
-    start = [r"\begin{table*}", r"\centering\small", rf"\caption{{{_latex(table['title'])}}}"]
-    grid = [
-        rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
-        r"\hline",
-        header,
-        r"\hline",
-        *lines,
-        r"\hline",
-        r"\end{tabular}",
-    ]
-    return "\n".join([*start, *grid, r"\end{table*}"])
-
-
-def write_results(results: dict[str, Any], path: Path, force: bool) -> None:
-    tables = results["tables"]
-    with new_folder(path, "study", 1, force) as (folder, _):
-        deviations = "\n".join(f"- {_markdown(line)}" for line in results["deviations"])
-        parts = [
-            table | {"cells": cells(table), "notes": notes(table), "figures": plots.figures(table)}
-            for table in tables
-        ]
+def write_results(results: StudyResults, path: Path, force: bool) -> None:
+    with new_folder(path, "study", FORMAT, force) as (folder, _):
         texts = {
             "results.json": json.dumps(results, indent=1),
-            "results.md": "\n\n".join(
-                filter(
-                    None,
-                    [f"# {_markdown(results['title'])}", deviations, *map(_as_markdown, tables)],
-                )
-            ),
-            "results.tex": "\n\n".join(map(_as_latex, tables)),
-            "report.html": render("report.html", **results | {"tables": parts}),
+            "results.md": _as_markdown(results),
+            "results.tex": "\n\n".join(_latex_table(table) for table in results["tables"]),
+            "report.html": _as_html(results),
         }
         for name, text in texts.items():
             (folder / name).write_text(text + "\n", "utf-8")
-        with (folder / "results.csv").open("w", newline="", encoding="utf-8") as file:
-            rows = (
-                [table["title"], *(row.get(key) for key in _CSV)]
-                for table in tables
-                for row in table["rows"]
+        _write_csv(results["tables"], folder / "results.csv")
+
+
+# HTML
+
+
+class _ReportRow(NamedTuple):
+    cells: list[str]
+    fields: list[str]  # what the model reads of an article
+    was_run: bool
+    is_best: bool
+
+
+class _ReportTable(NamedTuple):
+    title: str
+    headings: list[str]
+    rows: list[_ReportRow]  # none, if nothing was run
+    notes: list[str]
+    figures: dict[str, str]  # SVG, by caption
+
+
+def _as_html(results: StudyResults) -> str:
+    tables = [_report_table(table) for table in results["tables"]]
+    return render("report.html", study=results, tables=tables)
+
+
+def _report_table(table: TableResult) -> _ReportTable:
+    texts = cells(table)
+    aucs = [row["auc"] for row in table["rows"] if row["seeds"]]
+    rows = []
+    if aucs:
+        best_auc = max(aucs)
+        for row, text in zip(table["rows"], texts, strict=True):
+            shown = _ReportRow(
+                cells=list(text.values()),
+                fields=row.get("fields", []),
+                was_run=row["seeds"] > 0,
+                is_best=row.get("auc") == best_auc,
             )
-            csv.writer(file).writerows(
-                [["table", *_CSV], *(list(map(_spreadsheet, row)) for row in rows)]
-            )
+            rows.append(shown)
+    return _ReportTable(table["title"], _headings(texts), rows, notes(table), plots.figures(table))
+
+
+def _headings(rows: list[Cells]) -> list[str]:
+    return list(rows[0])
+
+
+# Markdown
+
+_MARKDOWN_SPECIALS = re.compile(r"[\\`*_\[\]|~$]")
+
+
+def _as_markdown(results: StudyResults) -> str:
+    blocks = [f"# {_escape_markdown(results['title'])}"]
+    if results["deviations"]:
+        items = [f"- {_escape_markdown(line)}" for line in results["deviations"]]
+        blocks.append("\n".join(items))
+    for table in results["tables"]:
+        blocks.append(f"## {_escape_markdown(table['title'])}")
+        blocks.append(_markdown_grid(cells(table)))
+        blocks += [_escape_markdown(note) for note in notes(table)]
+    return "\n\n".join(blocks)
+
+
+def _markdown_grid(rows: list[Cells]) -> str:
+    headings = _headings(rows)
+    lines = [_markdown_line(headings), _markdown_line(["---"] * len(headings))]
+    lines += [_markdown_line(row.values()) for row in rows]
+    return "\n".join(lines)
+
+
+def _markdown_line(texts: Iterable[str]) -> str:
+    return "| " + " | ".join(map(_escape_markdown, texts)) + " |"
+
+
+def _escape_markdown(text: str) -> str:
+    one_line = " ".join(text.split())
+    escaped = _MARKDOWN_SPECIALS.sub(r"\\\g<0>", one_line)
+    return escaped.replace("&", "&amp;").replace("<", "&lt;")
+
+
+# LaTeX
+
+_LATEX_ESCAPES = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        "±": r"$\pm$",
+        "\n": " ",
+        "[": "{[}",  # at the start of a row, these two would belong to the `\\` before them
+        "*": "{*}",
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+def _latex_table(table: TableResult) -> str:
+    rows = cells(table)
+    headings = _headings(rows)
+    alignment = "l" + "r" * (len(headings) - 1)
+    lines = [
+        r"\begin{table*}",
+        r"\centering\small",
+        r"\caption{" + _escape_latex(table["title"]) + "}",
+        r"\begin{tabular}{" + alignment + "}",
+        r"\hline",
+        _latex_line(headings),
+        r"\hline",
+        *(_latex_line(row.values()) for row in rows),
+        r"\hline",
+        r"\end{tabular}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines)
+
+
+def _latex_line(texts: Iterable[str]) -> str:
+    return " & ".join(map(_escape_latex, texts)) + r" \\"
+
+
+def _escape_latex(text: str) -> str:
+    return text.translate(_LATEX_ESCAPES)
+
+
+# CSV
+
+_CSV_COLUMNS = (
+    "label",
+    "model",
+    "protocol",
+    "fields",
+    "seeds",
+    "auc",
+    "auc_sd",
+    "mrr",
+    "mrr_sd",
+    "ndcg@5",
+    "ndcg@5_sd",
+    "ndcg@10",
+    "ndcg@10_sd",
+    "difference",
+    "low",
+    "high",
+    "p",
+    "p_holm",
+    "t_test_p",
+    "t_test_p_holm",
+    "published",
+    "seconds",
+    "pairs_per_second",
+    "problem",
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def _write_csv(tables: list[TableResult], path: Path) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["table", *_CSV_COLUMNS])
+        for table in tables:
+            for row in table["rows"]:
+                values = [row.get(column) for column in _CSV_COLUMNS]
+                writer.writerow(map(_for_spreadsheet, [table["title"], *values]))
+
+
+def _for_spreadsheet(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, list):
+        value = " ".join(value)
+    if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return value
