@@ -1,6 +1,7 @@
 """`import`, `info` and `simulate`."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,6 +13,8 @@ from newsrank.cli.options import Data, Force, Json, Output
 from newsrank.core.errors import UserError
 from newsrank.core.output import check_output
 
+_TO_THE_MINUTE = len("2024-01-31T23:59")
+
 
 def import_(
     output: Output,
@@ -19,8 +22,8 @@ def import_(
         list[str] | None,
         Argument(
             metavar="SOURCE...",
-            help="MIND or EB-NeRD folders or zips; MARKET=PATH to join several; or a download: mind-demo, mind-small, "
-            "mind-large, ebnerd-demo, ebnerd-small, ebnerd-large.",
+            help="MIND or EB-NeRD folders or zips; MARKET=PATH to join several; or a download: "
+            "mind-demo, mind-small, mind-large, ebnerd-demo, ebnerd-small, ebnerd-large.",
         ),
     ] = None,
     articles: Annotated[
@@ -69,49 +72,54 @@ def import_(
     from newsrank.data.load import load
 
     check_output(output, force)
-    if bool(sources) + bool(articles or events) + bool(store) != 1 or bool(articles) != bool(
-        events
-    ):
+    kinds_of_input = [kind for kind in (sources, articles or events, store) if kind]
+    lacks_a_table = bool(articles) != bool(events)
+    if len(kinds_of_input) != 1 or lacks_a_table:
         raise UserError(
             "Give one of: SOURCE folders or zips; --articles FILE with --events FILE; --store URL."
         )
     if sources:
-        accepted = accept_licence or _accepts(sources)
+        accepted = accept_licence or _ask_for_licences(sources)
         data = load(
             *sources, language=language, xmind=xmind, accept_licence=accepted, mirror=mirror
         )
     elif store:
-        with options.extra("server"):
+        with options.needs_extra("server"):
             from newsrank.store.export import load_store
         data = load_store(store, language=language, test_days=test_days)
     else:
         from newsrank.data.formats.tables.load import load_tables
 
-        reading = {
-            "timezone": timezone,
-            "date_order": date_order,
-            "encoding": encoding,
-            "test_days": test_days,
-        }
         data = load_tables(
             articles,
             events,
             columns=options.pairs(column, "--column"),
             language=language,
-            **reading,  # type: ignore[arg-type]
+            timezone=timezone,
+            date_order=date_order,
+            encoding=encoding,
+            test_days=test_days,
         )
     figures = info(data)
     data.save(output, force)
-    _show_info(figures, json)
+    show.result(figures, json, _show_info)
 
 
-def _accepts(sources: list[str]) -> bool:
+def _ask_for_licences(sources: list[str]) -> bool:
+    """Whether someone at a terminal accepts the licence of each download."""
     from newsrank.data.download import PUBLIC
     from newsrank.data.load import is_public, split_market
 
-    names = [name for _, name in map(split_market, sources) if is_public(name)]
-    questions = (f"{name} is under {PUBLIC[name].licence}. Do you accept them?" for name in names)
-    return sys.stdin.isatty() and all(typer.confirm(question, err=True) for question in questions)
+    if not sys.stdin.isatty():
+        return False
+    for source in sources:
+        _, name = split_market(source)
+        if not is_public(name):
+            continue
+        question = f"{name} is under {PUBLIC[name].licence}. Do you accept them?"
+        if not typer.confirm(question, err=True):
+            return False
+    return True
 
 
 def info(dataset: Data, json: Json = False) -> None:
@@ -119,38 +127,49 @@ def info(dataset: Data, json: Json = False) -> None:
     from newsrank.data.info import info
     from newsrank.data.load import load
 
-    _show_info(info(load(dataset)), json)
+    show.result(info(load(dataset)), json, _show_info)
 
 
-def _show_info(figures: dict[str, Any], json: bool) -> None:
-    if show.finished(figures, json):
-        return
-    robots, markets = figures["suspected_robots"], [name for name in figures["markets"] if name]
+def _show_info(figures: Mapping[str, Any]) -> None:
+    robots = figures["suspected_robots"]
     show.facts(
-        figures
-        | {"markets": markets, "suspected robots": robots["count"], "such as": robots["examples"]}
+        {
+            **figures,
+            "markets": [name for name in figures["markets"] if name],
+            "suspected robots": robots["count"],
+            "such as": robots["examples"],
+        }
     )
-    splits = [{"split": name} | split for name, split in figures["splits"].items()]
-    show.table(
-        row | {key: row[key][:16].replace("T", " ") for key in ("start", "end") if key in row}
-        for row in splits
-    )
-    if columns := figures.get("columns"):
-        show.table(
-            (
-                {"table": table, "role": role, "column": name}
-                for table in columns
-                for role, name in columns[table].items()
-            ),
-            "Columns",
-        )
+    show.table(_split_row(name, split) for name, split in figures["splits"].items())
+    if figures.get("columns"):
+        _show_columns(figures["columns"])
     for kind in "dropped", "noted":
-        if reasons := figures.get(kind):
-            rows = (
-                {"reason": reason} | x | {"examples": "\n".join(x["examples"])}
-                for reason, x in reasons.items()
-            )
-            show.table(rows, kind.capitalize())
+        if figures.get(kind):
+            _show_reasons(figures[kind], kind.capitalize())
+
+
+def _split_row(name: str, split: Mapping[str, Any]) -> show.Row:
+    row = {"split": name, **split}
+    for key in "start", "end":
+        if key in row:
+            row[key] = row[key][:_TO_THE_MINUTE].replace("T", " ")
+    return row
+
+
+def _show_columns(columns: Mapping[str, Mapping[str, str]]) -> None:
+    rows = []
+    for table, by_role in columns.items():
+        for role, name in by_role.items():
+            rows.append({"table": table, "role": role, "column": name})
+    show.table(rows, "Columns")
+
+
+def _show_reasons(reasons: Mapping[str, Mapping[str, Any]], title: str) -> None:
+    rows = []
+    for reason, found in reasons.items():
+        examples = "\n".join(found["examples"])
+        rows.append({"reason": reason, **found, "examples": examples})
+    show.table(rows, title)
 
 
 def simulate(
@@ -170,7 +189,5 @@ def simulate(
     from newsrank.data.simulator.write import simulate
 
     simulate(output, size, format, seed, scale, force)
-    if not show.finished(
-        {"path": str(output), "size": size, "format": format, "simulated": True}, json
-    ):
-        show.say(f"Wrote a simulated log to {output}")
+    written = {"path": str(output), "size": size, "format": format, "simulated": True}
+    show.result(written, json, lambda _: show.say(f"Wrote a simulated log to {output}"))

@@ -14,15 +14,23 @@ from newsrank.core.errors import WorkerLost
 GRACE_SECONDS = 20
 
 
+def status_after(signal_number: int) -> int:
+    """The exit status by which shells tell that a signal ended a command."""
+    return 128 + signal_number
+
+
+def is_first_worker() -> bool:
+    """The first worker speaks for all. A lone process is the first."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 @contextmanager
-def team_of(processes: int) -> Iterator[None]:
+def shared_among(processes: int) -> Iterator[None]:
     """In a worker, joins the team. In the command that the user started, runs the workers and exits with them."""
     if processes > 1 and "WORLD_SIZE" not in os.environ:
         sys.exit(_launch(processes))
     from newsrank.ops import distributed
-    from newsrank.ops.hardware import reuse_freed_memory
 
-    reuse_freed_memory()
     with distributed.joined():
         yield
 

@@ -1,4 +1,4 @@
-"""Arguments that several commands take."""
+"""Arguments that several commands take, and reading them."""
 
 import tomllib
 from collections.abc import Iterator
@@ -12,6 +12,11 @@ from newsrank.core.errors import UserError
 
 if TYPE_CHECKING:
     from newsrank.recommender.recommender import Recommender
+
+DEFAULT_K = 10
+DEFAULT_MAX_AGE = 72
+DEFAULT_PORT = 8000
+DEFAULT_KEY_FILE = Path("newsrank.keys")
 
 Data = Annotated[
     str,
@@ -46,42 +51,43 @@ Plugins = Annotated[
     ),
 ]
 Port = Annotated[int, Option(min=1, max=65535, help="The port to listen on.")]
+KeyFile = Annotated[
+    Path, Option("--keys", metavar="FILE", help="Holds the keys that are not in the environment.")
+]
 ModelName = Annotated[str, Option(metavar="NAME", help="See `newsrank models`.")]
 User = Annotated[str | None, Option(help="A reader of the dataset.")]
 History = Annotated[str | None, Option(metavar="ID,ID", help="The articles read, oldest first.")]
 ProtocolChoice = Annotated[
     Literal["static", "live"] | None,
     Option(
-        help="static uses nothing from the split's period; live uses what had happened. The default is the model's."
+        help="static uses nothing from the split's period; live uses what had happened. "
+        "The default is the model's."
     ),
 ]
 
 
 def pairs(items: list[str] | None, option: str) -> dict[str, str]:
+    """The NAME=VALUE items of a repeated option."""
+    values = {}
     for item in items or ():
-        if "=" not in item:
+        name, equals, value = item.partition("=")
+        if not equals:
             raise UserError(f"{option} {item} has no '='. Write it as {option} NAME=VALUE.")
-    return {key.strip(): value for key, _, value in (item.partition("=") for item in items or ())}
+        values[name.strip()] = value
+    return values
 
 
-@contextmanager
-def extra(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise UserError(
-            f"This needs {error.name}. Install newsrank with its {name} extra: pip install '.[{name}]'"
-        ) from error
-
-
-def listed(text: str) -> list[str]:
+def comma_separated(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def reader(user: str | None, history: str | None) -> dict[str, Any]:
-    if user is None and history is None:
+def read_history(user: str | None, history: str | None) -> list[str] | None:
+    """The ids of `--history`, which may be left out only where there is `--user`."""
+    if history is not None:
+        return comma_separated(history)
+    if user is None:
         raise UserError("Say who is reading, with --user ID or --history ID,ID.")
-    return {"user": user, "history": None if history is None else listed(history)}
+    return None
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -89,6 +95,23 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:
         raise UserError(f"{path} is not valid TOML: {error}.") from error
+
+
+@contextmanager
+def needs_extra(name: str) -> Iterator[None]:
+    """Around imports that only work with one of the package's extras."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        cure = f"Install newsrank with its {name} extra: pip install '.[{name}]'"
+        raise UserError(f"This needs {error.name}. {cure}") from error
+
+
+def prepare_for_heavy_work() -> None:
+    """A command owns its process, so it may tune the allocator, which the library leaves alone."""
+    from newsrank.ops.hardware import reuse_freed_memory
+
+    reuse_freed_memory()
 
 
 def load_plugins(plugins: list[str] | None) -> None:

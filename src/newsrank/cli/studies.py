@@ -1,12 +1,16 @@
 """`compare` and `tune`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from newsrank.cli import options, show
 from newsrank.cli.options import Data, Force, Json, ModelName, Output, Plugins, Sets, Split
+from newsrank.models import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from newsrank.studies.records import StudyResults, Tuning
 
 
 def compare(
@@ -32,29 +36,36 @@ def compare(
     force: Force = False,
     json: Json = False,
 ) -> None:
-    """Compare models over seeds, with tests and a report. A study that was stopped goes on from OUTPUT.work."""
-    with options.extra("reports"):
-        from newsrank.studies.cells import cells, notes
+    """Compare models over seeds, with tests and a report.
+    A study that was stopped goes on from OUTPUT.work.
+    """
+    with options.needs_extra("reports"):
         from newsrank.studies.compare import compare
-    from newsrank.ops.hardware import reuse_freed_memory
 
-    reuse_freed_memory()
+    options.prepare_for_heavy_work()
     options.load_plugins(plugin)
+    varied = options.pairs(vary, "--vary")
     results = compare(
         dataset,
         output,
-        models=options.listed(models),
+        models=options.comma_separated(models),
         recipe=recipe,
         seeds=seeds,
-        vary={key: values.split("|") for key, values in options.pairs(vary, "--vary").items()},
+        vary={key: values.split("|") for key, values in varied.items()},
         settings=options.pairs(sets, "--set"),
         quick=quick,
         split=split,
         estimate_only=estimate,
         force=force,
     )
-    if show.finished(results, json) or estimate:
-        return
+    if estimate and not json:
+        return  # the log has said it
+    show.result(results, json, lambda results: _show_study(results, output))
+
+
+def _show_study(results: "StudyResults", output: Path) -> None:
+    from newsrank.studies.cells import cells, notes
+
     for table in results["tables"]:
         show.table(cells(table), table["title"])
         for note in notes(table):
@@ -64,7 +75,7 @@ def compare(
 
 def tune(
     dataset: Data,
-    model: ModelName = "live",
+    model: ModelName = DEFAULT_MODEL,
     trials: Annotated[int, Option(min=1)] = 20,
     space: Annotated[
         list[str] | None,
@@ -79,25 +90,25 @@ def tune(
     json: Json = False,
 ) -> None:
     """Search a model's settings on the last tenth of train."""
-    with options.extra("reports"):
+    with options.needs_extra("reports"):
         from newsrank.studies.tune import tune
-    from newsrank.ops.hardware import reuse_freed_memory
 
-    reuse_freed_memory()
+    options.prepare_for_heavy_work()
     options.load_plugins(plugin)
-    searched, fixed = options.pairs(space, "--space"), options.pairs(sets, "--set")
-    result = tune(
-        dataset, model, trials=trials, space=searched, settings=fixed, output=output, force=force
+    tuning = tune(
+        dataset,
+        model,
+        trials=trials,
+        space=options.pairs(space, "--space"),
+        settings=options.pairs(sets, "--set"),
+        output=output,
+        force=force,
     )
-    if not show.finished(result, json):
-        show.table(
-            ({"auc": x["auc"]} | x["settings"] for x in result["trials"]),
-            "Trials; the first has the defaults",
-        )
-        show.say(
-            "\nBest: "
-            + (
-                " ".join(f"--set {key}={value}" for key, value in result["settings"].items())
-                or "the defaults"
-            )
-        )
+    show.result(tuning, json, _show_tuning)
+
+
+def _show_tuning(tuning: "Tuning") -> None:
+    rows = [{"auc": trial["auc"], **trial["settings"]} for trial in tuning["trials"]]
+    show.table(rows, "Trials; the first has the defaults")
+    flags = " ".join(f"--set {key}={value}" for key, value in tuning["settings"].items())
+    show.say(f"\nBest: {flags or 'the defaults'}")

@@ -1,12 +1,13 @@
-"""`evaluate`, `predict` and `recommend`."""
+"""The commands that use a trained model: `evaluate`, `predict`, `recommend` and `explain`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from newsrank.cli import options, show
-from newsrank.cli.distributed import team_of
+from newsrank.cli.distributed import shared_among
 from newsrank.cli.options import (
     Data,
     Device,
@@ -25,8 +26,12 @@ from newsrank.cli.options import (
 )
 from newsrank.core.output import check_output
 
+if TYPE_CHECKING:
+    from newsrank.models.explanation import HeatMap
+    from newsrank.recommender.explain import Explanation
+
 K = Annotated[int, Option("-k", min=1, help="The length of a list.")]
-_OVERALL = ("auc", "mrr", "ndcg@5", "ndcg@10", "impressions")
+EXPLANATION_ROWS = 8  # of each table in a terminal; the page and the JSON have all
 
 
 def evaluate(
@@ -38,8 +43,8 @@ def evaluate(
         bool | None,
         Option(help="Also measure against all that was live. The default for clicks-only logs."),
     ] = None,
-    k: K = 10,
-    max_age: MaxAge = 72,
+    k: K = options.DEFAULT_K,
+    max_age: MaxAge = options.DEFAULT_MAX_AGE,
     market: Market = None,
     processes: Processes = 1,
     device: Device = "auto",
@@ -47,41 +52,30 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Measure a model on a labelled split."""
-    with team_of(processes):
+    with shared_among(processes):
+        options.prepare_for_heavy_work()
         recommender = options.open_model(model, device, plugin)
-        result = recommender.evaluate(
+        evaluation = recommender.evaluate(
             dataset, split, protocol=protocol, market=market, pool=pool, k=k, max_age=max_age
         )
-    if not show.finished(result, json):
-        _show_result(result)
+    show.result(evaluation, json, _show_evaluation)
 
 
-def _show_result(result: dict[str, Any]) -> None:
-    show.facts({key: result[key] for key in ("model", "note", "fields", "split", "protocol")})
-    if "pool" in result:
-        show.table([result["pool"]], "First reads, against all that was live")
-    groups = {"all": {key: result[key] for key in _OVERALL}} | result["slices"] | result["markets"]
-    title = (
-        "Sampled: each click against drawn articles"
-        if result["sampled"]
-        else "The lists that were shown"
-    )
-    show.table(({"": name} | figures for name, figures in groups.items()), title)
-    show.table(
-        [
-            {
-                key: result[key]
-                for key in (
-                    "auc_error",
-                    "skipped",
-                    "diversity",
-                    "novelty",
-                    "coverage",
-                    "pairs_per_second",
-                )
-            }
-        ]
-    )
+def _show_evaluation(evaluation: Mapping[str, Any]) -> None:
+    show.facts(show.only(evaluation, "model", "note", "fields", "split", "protocol"))
+    if "pool" in evaluation:
+        show.table([evaluation["pool"]], "First reads, against all that was live")
+
+    overall = show.only(evaluation, "auc", "mrr", "ndcg@5", "ndcg@10", "impressions")
+    groups = {"all": overall, **evaluation["slices"], **evaluation["markets"]}
+    rows = [{"": name, **figures} for name, figures in groups.items()]
+    if evaluation["sampled"]:
+        show.table(rows, "Sampled: each click against drawn articles")
+    else:
+        show.table(rows, "The lists that were shown")
+
+    others = ("auc_error", "skipped", "diversity", "novelty", "coverage", "pairs_per_second")
+    show.table([show.only(evaluation, *others)])
 
 
 def predict(
@@ -98,12 +92,11 @@ def predict(
 ) -> None:
     """Write a leaderboard zip for a split."""
     check_output(output, force)
-    with team_of(processes):
-        result = options.open_model(model, device, plugin).submit(
-            dataset, output, split, protocol=protocol, force=force
-        )
-    if not show.finished(result, json):
-        show.facts(result)
+    with shared_among(processes):
+        options.prepare_for_heavy_work()
+        recommender = options.open_model(model, device, plugin)
+        written = recommender.submit(dataset, output, split, protocol=protocol, force=force)
+    show.result(written, json, show.facts)
 
 
 def recommend(
@@ -111,8 +104,8 @@ def recommend(
     dataset: Data,
     user: User = None,
     history: History = None,
-    k: K = 10,
-    max_age: MaxAge = 72,
+    k: K = options.DEFAULT_K,
+    max_age: MaxAge = options.DEFAULT_MAX_AGE,
     market: Market = None,
     device: Device = "auto",
     plugin: Plugins = None,
@@ -121,13 +114,12 @@ def recommend(
     """Recommend unread articles, as of the end of the dataset."""
     from newsrank.data.load import load
 
-    reader = options.reader(user, history)
+    read = options.read_history(user, history)
     recommender = options.open_model(model, device, plugin)
-    rows = recommender.recommend(
-        load(dataset), **reader, k=k, market=market, max_age=max_age
-    ).to_dicts()
-    if not show.finished(rows, json):
-        show.table(rows)
+    best = recommender.recommend(
+        load(dataset), user=user, history=read, k=k, market=market, max_age=max_age
+    )
+    show.result(best.to_dicts(), json, show.table)
 
 
 def explain(
@@ -147,39 +139,41 @@ def explain(
     """Show why an article gets its score for a reader."""
     from newsrank.data.load import load
 
-    reader = options.reader(user, history)
+    read = options.read_history(user, history)
     if output:
         check_output(output, force)
-    why = options.open_model(model, device, plugin).explain(load(dataset), article, **reader)
+    recommender = options.open_model(model, device, plugin)
+    why = recommender.explain(load(dataset), article, user=user, history=read)
     if output:
         why.save(output, force)
-    if show.finished(why.as_dict(), json):
-        return
+    show.result(why.as_dict(), json, lambda _: _show_explanation(why))
+
+
+def _show_explanation(why: "Explanation") -> None:
     show.facts(
         {"article": why.title, "model": why.model, "protocol": why.protocol, "score": why.score}
     )
-    words = [
-        {"token": word, "attention": weight}
-        for word, weight in sorted(why.words, key=lambda pair: -pair[1])
-    ]
-    matches = []
-    for heat in why.heat_maps:
-        value, row, column = max(
-            (x, i, j) for i, values in enumerate(heat.values) for j, x in enumerate(values)
-        )
-        matches.append(
-            {
-                "level": heat.level,
-                "past click": heat.read[row],
-                "article": heat.candidate[column],
-                "match": value,
-            }
-        )
-    for title, rows in {
+    by_attention = sorted(why.words, key=lambda word: word[1], reverse=True)
+    tables = {
         "Past clicks, by how much lower the score would be without them": why.clicks.to_dicts(),
         "Signals": why.signals.to_dicts(),
-        "Word attention": words,
-        "The closest match at each level": matches,
-    }.items():
+        "Word attention": [{"token": token, "attention": weight} for token, weight in by_attention],
+        "The closest match at each level": [_closest_match(level) for level in why.heat_maps],
+    }
+    for title, rows in tables.items():
         if rows:
-            show.table(rows[:8], title)
+            show.table(rows[:EXPLANATION_ROWS], title)
+
+
+def _closest_match(heat_map: "HeatMap") -> dict[str, object]:
+    cells = []
+    for row, values in enumerate(heat_map.values):
+        for column, value in enumerate(values):
+            cells.append((value, row, column))
+    match, row, column = max(cells)
+    return {
+        "level": heat_map.level,
+        "past click": heat_map.read[row],
+        "article": heat_map.candidate[column],
+        "match": match,
+    }
