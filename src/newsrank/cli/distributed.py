@@ -1,17 +1,20 @@
-"""`--processes N`: runs this same command N times, as `torchrun` would."""
+"""`--processes N`: PyTorch's launcher runs this same command N times."""
 
+import logging
 import os
 import signal
 import socket
-import subprocess
 import sys
-import time
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from newsrank.core.errors import WorkerLost
 
-GRACE_SECONDS = 20
+LOOPBACK = "127.0.0.1"
+LOOPBACK_INTERFACE = 1
+CHECKPOINT_SECONDS = 3600  # after a signal, for the workers to end their step and save it
 
 
 def status_after(signal_number: int) -> int:
@@ -26,47 +29,86 @@ def is_first_worker() -> bool:
 
 @contextmanager
 def shared_among(processes: int) -> Iterator[None]:
-    """In a worker, joins the team. In the command that the user started, runs the workers and exits with them."""
-    if processes > 1 and "WORLD_SIZE" not in os.environ:
-        sys.exit(_launch(processes))
+    """In a worker, joins the job. In the command that the user started, runs the workers and exits.
+
+    `torchrun` starts workers too, so they are known by their environment.
+    """
+    is_worker = "WORLD_SIZE" in os.environ
+    if processes > 1 and not is_worker:
+        with tempfile.TemporaryDirectory() as logs:
+            sys.exit(_launch(processes, Path(logs)))
     from newsrank.ops import distributed
 
     with distributed.joined():
         yield
 
 
-def _launch(processes: int) -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": probe.getsockname()[1]}
-    shared |= {
-        "WORLD_SIZE": processes,
-        "LOCAL_WORLD_SIZE": processes,
-        "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
-    }
-    workers = []
-    for rank in range(processes):
-        own = {
-            name: str(value)
-            for name, value in (shared | {"RANK": rank, "LOCAL_RANK": rank}).items()
-        }
-        quiet = subprocess.DEVNULL if rank else None  # the first worker speaks for all
-        command = [sys.executable, "-m", "newsrank", *sys.argv[1:]]
-        workers.append(subprocess.Popen(command, env=os.environ | own, stdout=quiet, stderr=quiet))
+def _launch(processes: int, logs: Path) -> int:
+    logging.disable()  # the launcher's own account of starts and failures
+    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException, Std
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-    def pass_on(*_: object) -> None:
-        for worker in workers:
-            worker.terminate()
+    # The launcher expands `${local_rank}` in arguments, and reads `$$` as `$`.
+    arguments = [argument.replace("$", "$$") for argument in sys.argv[1:]]
+    into_logs = dict.fromkeys(range(1, processes), Std.ALL)
+    with _on_loopback() as port:
+        config = LaunchConfig(
+            min_nodes=1,
+            max_nodes=1,
+            nproc_per_node=processes,
+            run_id="newsrank",
+            rdzv_backend="static",
+            rdzv_endpoint=f"{LOOPBACK}:{port}",
+            rdzv_configs={"rank": 0},
+            max_restarts=0,
+            shutdown_timeout=CHECKPOINT_SECONDS,
+            logs_specs=DefaultLogsSpecs(str(logs), redirects=into_logs),
+        )
+        try:
+            elastic_launch(config, sys.executable)("-m", "newsrank", *arguments)
+        except SignalException as stop:
+            return status_after(stop.sigval)
+        except ChildFailedError as error:
+            statuses = {rank: failure.exitcode for rank, failure in error.failures.items()}
+            return _report_failure(statuses, logs)
+    return 0
 
-    signal.signal(signal.SIGTERM, pass_on)
-    signal.signal(signal.SIGINT, pass_on)
-    deadline = None
-    while None in (codes := [worker.poll() for worker in workers]):
-        deadline = deadline or (time.monotonic() + GRACE_SECONDS if any(codes) else None)
-        if deadline and time.monotonic() > deadline:
-            for worker in workers:
-                worker.kill()
-        time.sleep(0.05)
-    if (codes[0] or 0) < 0:
-        raise WorkerLost(f"A process of this job was killed by signal {-(codes[0] or 0)}.")
-    return next((code for code in codes if code), 0)
+
+@contextmanager
+def _on_loopback() -> Iterator[int]:
+    """Keeps the job off the network, and yields the port on which its workers meet.
+
+    A store listens on every interface unless it is handed a socket, and the launcher has no option
+    for that. But its store shares the server of an earlier multi-tenant store on the same port.
+    """
+    from torch.distributed import TCPStore
+
+    os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(LOOPBACK_INTERFACE)
+    listener = socket.create_server((LOOPBACK, 0))
+    _, port = listener.getsockname()
+    store = TCPStore(
+        LOOPBACK, port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach()
+    )
+    yield store.port
+
+
+def _report_failure(statuses: dict[int, int], logs: Path) -> int:
+    """Sees to it that the user gets one message, and returns the job's exit status.
+
+    `statuses` are those of the workers that failed, by rank. Minus N is death by signal N.
+    """
+    # Once a worker has failed, the launcher ends the others with SIGTERM.
+    terminated = (-signal.SIGTERM, status_after(signal.SIGTERM))
+    causes = {rank: status for rank, status in statuses.items() if status not in terminated}
+    if not causes:
+        return status_after(signal.SIGTERM)
+    if causes.get(0, 0) > 0:  # the first worker has said why
+        return causes[0]
+    lowest_status = min(causes.values())
+    if lowest_status < 0:
+        raise WorkerLost(f"A process of this job was killed by signal {-lowest_status}.")
+    rank = min(causes)
+    (errors,) = logs.glob(f"*/attempt_0/{rank}/stderr.log")
+    sys.stderr.write(errors.read_text(errors="replace"))
+    return causes[rank]
