@@ -21,6 +21,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 pytest_plugins = ["servers"]
 
+QUICK_SETTINGS = {
+    "live": {"plm": TINY, "trees": 60},
+    "similarity": {"plm": TINY},
+    "nrms": {"max_steps": 8},
+    "fim": {"max_steps": 4, "history": 8, "patience": 0},
+    "lstur": {"max_steps": 2, "patience": 0},
+}
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
@@ -30,22 +38,32 @@ def _own_cache(tmp_path_factory):
         yield
 
 
+def _exit_status_of_main():
+    """Runs the command, and undoes what it sets up in its process."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        with pytest.raises(SystemExit) as stop:
+            main()
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+        log.handlers = []
+        log.propagate = True
+        log.setLevel(logging.NOTSET)
+    return stop.value.code or 0
+
+
 @pytest.fixture
 def run(capsys, monkeypatch):
-    """Runs the command in this process."""
+    """Runs the command in this process, and checks its exit status."""
 
     def run(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["newsrank", *map(str, arguments)])
         capsys.readouterr()
-        handler = signal.getsignal(signal.SIGTERM)
-        with pytest.raises(SystemExit) as stop:
-            main()
-        signal.signal(signal.SIGTERM, handler)
-        log.handlers, log.propagate = [], True
-        log.setLevel(logging.NOTSET)
+        actual_status = _exit_status_of_main()
         out, err = capsys.readouterr()
-        assert (stop.value.code or 0) == status, err
-        return Result(out, err, json.loads(out) if "--json" in arguments and not status else None)
+        assert actual_status == status, err
+        prints_json = "--json" in arguments and status == 0
+        return Result(out, err, json.loads(out) if prints_json else None)
 
     return run
 
@@ -66,19 +84,12 @@ def simulated(simulated_folder):
 def models(tmp_path_factory, simulated):
     """`models(name)` is the folder of a model trained on the simulated log."""
     folder = tmp_path_factory.mktemp("models")
-    own = {
-        "live": {"plm": TINY, "trees": 60},
-        "similarity": {"plm": TINY},
-        "nrms": {"max_steps": 8},
-    }
-    own |= {
-        "fim": {"max_steps": 4, "history": 8, "patience": 0},
-        "lstur": {"max_steps": 2, "patience": 0},
-    }
 
     def trained(name):
-        if not (folder / name).exists():
-            newsrank.train(simulated, name, **own.get(name, {})).save(folder / name)
-        return folder / name
+        path = folder / name
+        if not path.exists():
+            model = newsrank.train(simulated, name, **QUICK_SETTINGS.get(name, {}))
+            model.save(path)
+        return path
 
     return trained

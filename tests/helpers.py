@@ -26,36 +26,42 @@ class Result(NamedTuple):
 
 
 def spawn(*arguments, **options):
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-    return subprocess.Popen([sys.executable, "-m", "newsrank", *map(str, arguments)], **options)
+    """Starts the command in a process of its own. `options` go to `Popen`."""
+    command = [sys.executable, "-m", "newsrank", *map(str, arguments)]
+    captured = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, **(captured | options))
 
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+        _, port = probe.getsockname()
+        return port
 
 
 def eventually(check, seconds=120):
+    """Waits until `check()` gives something true, and returns that."""
     deadline = time.monotonic() + seconds
-    while not (result := check()):
+    while True:
+        result = check()
+        if result:
+            return result
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
-    return result
 
 
 def write_mind(folder, news, **splits):
     """`news` maps ids to titles; a split is rows of (user, history, candidates)."""
+    articles = [f"{id}\tnews\tlocal\t{title}\t\t\t[]\t[]\n" for id, title in news.items()]
     for name, rows in splits.items():
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        (folder / name / "news.tsv").write_text(
-            "".join(f"{id}\tnews\tlocal\t{title}\t\t\t[]\t[]\n" for id, title in news.items())
-        )
         day = 11 if name == "train" else 12
-        lines = (
-            f"{n}\t{user}\t11/{day}/2019 9:{n:02d}:00 AM\t{read}\t{shown}\n"
-            for n, (user, read, shown) in enumerate(rows, 1)
-        )
-        (folder / name / "behaviors.tsv").write_text("".join(lines))
+        behaviours = []
+        for number, (user, history, candidates) in enumerate(rows, 1):
+            shown_at = f"11/{day}/2019 9:{number:02d}:00 AM"
+            behaviours.append(f"{number}\t{user}\t{shown_at}\t{history}\t{candidates}\n")
+        split = folder / name
+        split.mkdir(parents=True, exist_ok=True)
+        (split / "news.tsv").write_text("".join(articles))
+        (split / "behaviors.tsv").write_text("".join(behaviours))
     return folder
 
 
@@ -66,8 +72,9 @@ def file_server(answers):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             answer = answers.get(self.path, 404)
-            body = answer if isinstance(answer, bytes) else b""
-            self.send_response(200 if isinstance(answer, bytes) else answer)
+            is_file = isinstance(answer, bytes)
+            body = answer if is_file else b""
+            self.send_response(200 if is_file else answer)
             self.send_header("content-length", len(body))
             self.end_headers()
             self.wfile.write(body)
@@ -76,6 +83,7 @@ def file_server(answers):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        polling = {"poll_interval": 0.01}  # so that it shuts down at once
+        threading.Thread(target=server.serve_forever, kwargs=polling, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
