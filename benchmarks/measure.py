@@ -10,43 +10,37 @@ from pathlib import Path
 
 SHARED = Path(os.environ.get("NEWSRANK_SHARED", Path(__file__).parents[2] / "shared"))
 DATA = SHARED / "data"
-
+KB_IN_GB = 2**20
 
 # A child's peak memory starts from its parent's, so a small process stands between.
-_LAUNCH = """import resource, subprocess, sys
+_RUN_AND_PRINT_PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def command(*arguments, cold=False):
-    """A command's JSON, with its `wall` seconds and its peak `gb`. If `cold`, it finds no cached encodings."""
-    with tempfile.TemporaryDirectory() as cache:
-        start, environment = (
-            time.perf_counter(),
-            os.environ | ({"NEWSRANK_CACHE": cache} if cold else {}),
-        )
-        line = [
-            sys.executable,
-            "-c",
-            _LAUNCH,
-            sys.executable,
-            "-m",
-            "newsrank",
-            *map(str, arguments),
-            "--json",
-        ]
-        done = subprocess.run(line, capture_output=True, text=True, env=environment)
+    """A command's JSON, with its `wall` seconds and its peak `gb`.
+
+    If `cold`, it finds no cached encodings.
+    """
+    newsrank = [sys.executable, "-m", "newsrank", *map(str, arguments), "--json"]
+    measured = [sys.executable, "-c", _RUN_AND_PRINT_PEAK, *newsrank]
+    with tempfile.TemporaryDirectory() as empty_cache:
+        environment = dict(os.environ)
+        if cold:
+            environment["NEWSRANK_CACHE"] = empty_cache
+        start = time.perf_counter()
+        done = subprocess.run(measured, capture_output=True, text=True, env=environment)
+        wall = time.perf_counter() - start
     if done.returncode:
         sys.exit(done.stderr)
-    result, peak = map(json.loads, done.stdout.splitlines())
-    return (result if isinstance(result, dict) else {}) | {
-        "wall": time.perf_counter() - start,
-        "gb": peak / 2**20,
-    }
+    printed, peak_kb = map(json.loads, done.stdout.splitlines())
+    figures = printed if isinstance(printed, dict) else {}
+    return figures | {"wall": wall, "gb": peak_kb / KB_IN_GB}
 
 
 def sets(**settings):
-    return [f"--set={key}={value}" for key, value in settings.items()]
+    return [f"--set={name}={value}" for name, value in settings.items()]
 
 
 def seconds(work, repeats=1):
@@ -60,22 +54,22 @@ def seconds(work, repeats=1):
 
 
 def yardstick(*jobs):
+    """The rates of the usual implementations on this machine, by job."""
     script = SHARED / "tools" / "yardstick.py"
-    return json.loads(
-        subprocess.run([sys.executable, script, *jobs], capture_output=True, check=True).stdout
-    )
+    done = subprocess.run([sys.executable, script, *jobs], capture_output=True, check=True)
+    return json.loads(done.stdout)
 
 
 def row(*cells):
     """Prints a row of a Markdown table."""
-    spelt = (
-        x
-        if not isinstance(x, float)
-        else f"{x:,.0f}"
-        if abs(x) >= 100
-        else f"{x:.1f}"
-        if abs(x) >= 1
-        else f"{x:.3f}"
-        for x in cells
-    )
-    print("|", " | ".join(map(str, spelt)), "|", flush=True)
+    print("|", " | ".join(map(_as_text, cells)), "|", flush=True)
+
+
+def _as_text(cell):
+    if not isinstance(cell, float):
+        return str(cell)
+    if abs(cell) >= 100:
+        return f"{cell:,.0f}"
+    if abs(cell) >= 1:
+        return f"{cell:.1f}"
+    return f"{cell:.3f}"
