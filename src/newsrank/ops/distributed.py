@@ -1,10 +1,10 @@
-"""The processes that work on one job, through `torch.distributed`. A lone process is a team of one."""
+"""The processes that work on one job, through `torch.distributed`. Every call also works alone."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -15,26 +15,33 @@ from newsrank.core.ragged import Array
 
 T = TypeVar("T")
 
+_TIMEOUT = timedelta(hours=2)  # for one process to wait for the others
+_QUOTED_CHARACTERS = 160  # of PyTorch's own message
+
 
 def size() -> int:
+    """How many processes the job has."""
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
 def rank() -> int:
+    """This process's number, from 0."""
     return dist.get_rank() if dist.is_initialized() else 0
 
 
 @contextmanager
 def joined() -> Iterator[None]:
-    """Joins the job that `torchrun` describes in the environment, if any: NCCL for GPU tensors, gloo for the rest."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
+    """Joins the job that `torchrun` describes in the environment, if there is one."""
+    alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
+    if alone or dist.is_initialized():
         yield
         return
+    backend = "gloo"
     if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-    dist.init_process_group(
-        "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(hours=2)
-    )
+        backend = "cpu:gloo,cuda:nccl"
+        local_rank = int(os.environ.get("LOCAL_RANK", 0))
+        torch.cuda.set_device(local_rank % torch.cuda.device_count())
+    dist.init_process_group(backend, timeout=_TIMEOUT)
     try:
         yield
     finally:
@@ -42,19 +49,19 @@ def joined() -> Iterator[None]:
 
 
 @contextmanager
-def _talking() -> Iterator[None]:
+def _reporting_lost_workers() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise WorkerLost(
-            f"Another process of this job has stopped ({str(error).splitlines()[0][-160:]})."
-        ) from error
+        first_line = str(error).splitlines()[0]
+        cause = first_line[-_QUOTED_CHARACTERS:]
+        raise WorkerLost(f"Another process of this job has stopped ({cause}).") from error
 
 
 def add_up(tensor: Tensor) -> Tensor:
     """In place: the sum over all processes."""
     if size() > 1:
-        with _talking():
+        with _reporting_lost_workers():
             dist.all_reduce(tensor)
     return tensor
 
@@ -65,8 +72,8 @@ def add_up_array(array: Array) -> Array:
 
 def collect(value: T) -> list[T]:
     """Every process's value, in rank order."""
-    values: list[Any] = [value] * size()
+    values = [value] * size()
     if size() > 1:
-        with _talking():
+        with _reporting_lost_workers():
             dist.all_gather_object(values, value)
     return values

@@ -1,5 +1,6 @@
 """A growing table of article states, which moves to disk past a memory budget."""
 
+import math
 import mmap
 import tempfile
 import weakref
@@ -7,71 +8,87 @@ from typing import IO
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from newsrank.core.cache import cache_folder
 from newsrank.core.ragged import Array
 from newsrank.ops.packed import Packed, Table, take
 
-GB = 1 << 30
+_GB = 1 << 30
+_GROWTH = 4  # generous, since pages that are never touched cost nothing
 
 
-class _Column:
-    def __init__(self, first: Array) -> None:
-        self.buffer, self.size = np.empty((0, *first.shape[1:]), first.dtype), 0
-        self.file: IO[bytes] | None = None
-        self.map: mmap.mmap | None = None
+class _GrowingArray:
+    """Lives in memory until some rows don't fit there, and in a mapped file from then on."""
 
-    def append(self, rows: Array, room: float) -> None:
-        size = self.size + len(rows)
-        if self.file is None and rows.nbytes > max(room, 0):
-            cache_folder().mkdir(
-                parents=True, exist_ok=True
-            )  # the system's temporary folder is often in memory
-            self.file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
-            weakref.finalize(self, self.file.close)
-            self.buffer[: self.size].tofile(self.file)
-        if self.file:
-            rows.tofile(self.file)
-            self.file.flush()
-            self.map = mmap.mmap(self.file.fileno(), 0)
-            self.buffer = np.frombuffer(self.map, rows.dtype).reshape(size, *rows.shape[1:])
-        else:
-            if size > len(self.buffer):  # pages that are never touched cost nothing
-                old, self.buffer = self.buffer, np.empty((4 * size, *rows.shape[1:]), rows.dtype)
-                self.buffer[: self.size] = old[: self.size]
-            self.buffer[self.size : size] = rows
-        self.size = size
+    def __init__(self, like: Array) -> None:
+        self.size = 0
+        self._buffer = np.empty((0, *like.shape[1:]), like.dtype)
+        self._file: IO[bytes] | None = None
+        self._map: mmap.mmap | None = None
 
     @property
     def values(self) -> Array:
-        return self.buffer[: self.size]
+        return self._buffer[: self.size]
+
+    @property
+    def bytes_in_memory(self) -> int:
+        return self.values.nbytes if self._file is None else 0
+
+    def append(self, rows: Array, free_bytes: float = math.inf) -> None:
+        if self._file is None and rows.nbytes > max(free_bytes, 0):
+            self._move_to_disk()
+        if self._file is None:
+            self._append_in_memory(rows)
+        else:
+            self._append_on_disk(rows, self._file)
+        self.size += len(rows)
+
+    def release(self) -> None:
+        if self._map is not None and hasattr(mmap, "MADV_DONTNEED"):
+            self._map.madvise(mmap.MADV_DONTNEED)
+
+    def _move_to_disk(self) -> None:
+        folder = cache_folder()  # the system's temporary folder is often in memory
+        folder.mkdir(parents=True, exist_ok=True)
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.values.tofile(self._file)
+
+    def _append_in_memory(self, rows: Array) -> None:
+        new_size = self.size + len(rows)
+        if new_size > len(self._buffer):
+            larger = np.empty((_GROWTH * new_size, *rows.shape[1:]), rows.dtype)
+            larger[: self.size] = self.values
+            self._buffer = larger
+        self._buffer[self.size : new_size] = rows
+
+    def _append_on_disk(self, rows: Array, file: IO[bytes]) -> None:
+        rows.tofile(file)
+        file.flush()
+        self._map = mmap.mmap(file.fileno(), 0)
+        shape = (self.size + len(rows), *rows.shape[1:])
+        self._buffer = np.frombuffer(self._map, rows.dtype).reshape(shape)
 
 
 class States:
+    """`table` has all `size` rows that were appended, on the CPU."""
+
     def __init__(self, memory_gb: float) -> None:
-        self.budget = memory_gb * GB
         self.table: Table = {}
         self.size = 0
-        self._columns: dict[str, _Column] = {}
-        self._offsets: dict[str, _Column] = {}
+        self._budget = memory_gb * _GB
+        self._values: dict[str, _GrowingArray] = {}
+        self._offsets: dict[str, _GrowingArray] = {}  # of the packed columns
 
     def append(self, table: Table) -> None:
-        grown = {}
+        grown: Table = {}
         for name, column in table.items():
-            values = (
-                (column.values if isinstance(column, Packed) else column).detach().cpu().numpy()
-            )
-            held = sum(
-                stored.values.nbytes for stored in self._columns.values() if stored.file is None
-            )
-            stored = self._columns.setdefault(name, _Column(values))
-            start = stored.size
-            stored.append(values, self.budget - held)
-            grown[name] = torch.from_numpy(stored.values)
             if isinstance(column, Packed):
-                offsets = self._offsets.setdefault(name, _Column(column.offsets))
-                offsets.append(start + column.offsets[bool(offsets.size) :], np.inf)
-                grown[name] = Packed(grown[name], offsets.values)  # type: ignore[assignment]
+                values = self._append_values(name, column.values)
+                grown[name] = Packed(values, self._append_offsets(name, column.offsets))
+            else:
+                grown[name] = self._append_values(name, column)
         self.table = grown
         self.size += len(column)
 
@@ -82,6 +99,21 @@ class States:
 
     def release(self) -> None:
         """Lets go of the pages that reading `table` brought in from disk."""
-        for column in self._columns.values():
-            if column.map is not None and hasattr(mmap, "MADV_DONTNEED"):
-                column.map.madvise(mmap.MADV_DONTNEED)
+        for stored in self._values.values():
+            stored.release()
+
+    def _append_values(self, name: str, values: Tensor) -> Tensor:
+        rows = values.detach().cpu().numpy()
+        used_bytes = sum(stored.bytes_in_memory for stored in self._values.values())
+        stored = self._values.setdefault(name, _GrowingArray(like=rows))
+        stored.append(rows, free_bytes=self._budget - used_bytes)
+        return torch.from_numpy(stored.values)
+
+    def _append_offsets(self, name: str, offsets: Array) -> Array:
+        stored = self._offsets.setdefault(name, _GrowingArray(like=offsets))
+        if stored.size == 0:
+            stored.append(offsets)
+        else:
+            items_before = stored.values[-1]
+            stored.append(items_before + offsets[1:])
+        return stored.values
