@@ -1,6 +1,7 @@
-"""Choosing the device, the precision and the number of threads."""
+"""Choosing the device, the precision, the kernels and the number of threads."""
 
 import ctypes
+import math
 import os
 import platform
 from collections.abc import Callable
@@ -14,8 +15,15 @@ import torch
 from torch import Tensor, nn
 
 from newsrank.core.errors import UserError
+from newsrank.core.ragged import Array
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+# glibc's numbers for two options of `mallopt`
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_LARGEST_HEAP_BLOCK = 256 << 20  # bytes; larger blocks are still mapped one by one
+_FREE_BYTES_KEPT = 1 << 30
 
 
 class KernelModule(nn.Module):
@@ -34,15 +42,22 @@ def choose_kernels(model: nn.Module, kernels: str) -> None:
             module.plain = kernels == "plain"
 
 
+def flat_array(tensor: Tensor) -> Array:
+    """The tensor as a kernel takes it. A contiguous one is shared, so a kernel can write to it."""
+    return tensor.detach().contiguous().numpy().ravel()
+
+
 def pick_device(name: str) -> torch.device:
     """Every model passes through here, so this is also where the threads are set."""
-    share_cores(int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    _share_cores(local_processes)
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(
-            f"PyTorch sees no GPU {name!r} here. Set device=cpu, or install a CUDA build of PyTorch."
+            f"PyTorch sees no GPU {name!r} here. "
+            "Set device=cpu, or install a CUDA build of PyTorch."
         )
     return device
 
@@ -55,48 +70,60 @@ def has_fast_bf16(device: torch.device) -> bool:
     return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # there is no container, or its quota is "max"
+        quota, period = _CONTAINER_QUOTA.read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
 @cache
-def share_cores(processes: int = 1) -> None:
-    """Keeps PyTorch to this process's part of the job's cores: threads that wait for a core are many times slower."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    with suppress(OSError, ValueError):  # a container's quota, unless it is "max"
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, -(-quota // period))
-    own = max(cores // processes, 1)
-    torch.set_num_threads(
-        own if processes > 1 else min(own, torch.get_num_threads())
-    )  # torchrun would leave one
+def _share_cores(processes: int) -> None:
+    """Keeps PyTorch to this process's cores: threads that wait for one are many times slower."""
+    threads = max(_usable_cores() // processes, 1)
+    # A lone process keeps a lower number that its user set. Under torchrun, that number is one.
+    if processes == 1:
+        threads = min(threads, torch.get_num_threads())
+    torch.set_num_threads(threads)
 
 
 def kernel_threads() -> int:
     """Gives Numba's kernels as many threads as PyTorch has, and returns that number."""
-    wanted = torch.get_num_threads()
-    threads = min(wanted, numba.config.NUMBA_NUM_THREADS)
+    torch_threads = torch.get_num_threads()
+    threads = min(torch_threads, numba.config.NUMBA_NUM_THREADS)
     numba.set_num_threads(threads)
-    if (
-        torch.get_num_threads() != wanted
-    ):  # Numba's start-up resets the OpenMP runtime that they share
-        torch.set_num_threads(wanted)
+    # Numba's start-up resets the OpenMP runtime that the two share.
+    if torch.get_num_threads() != torch_threads:
+        torch.set_num_threads(torch_threads)
     return threads
 
 
-@cache
-def reuse_freed_memory() -> None:
-    """Stops glibc from unmapping each large tensor, whose pages the next step would have to fault in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-
-
 def in_parallel(work: Callable[[int, int], object], count: int, least: int) -> None:
-    """Calls `work(start, stop)` on parts of `range(count)`, in a thread each if every part has at least `least`."""
+    """Calls `work(start, stop)` on parts of `range(count)`, in a thread each.
+
+    It makes no more parts than leave `least` items in every one.
+    """
     threads = min(torch.get_num_threads(), count // least)
     if threads <= 1:
         work(0, count)
         return
-    bounds = [count * n // threads for n in range(threads + 1)]
+    bounds = [count * part // threads for part in range(threads + 1)]
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(work, bounds[:-1], bounds[1:]))
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Stops glibc from unmapping each large tensor, whose pages the next step would fault in again.
+
+    This changes the allocator of the whole process, so it is for commands, not for the library.
+    """
+    library, _ = platform.libc_ver()
+    if library == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
+        libc.mallopt(_M_TRIM_THRESHOLD, _FREE_BYTES_KEPT)
