@@ -1,1 +1,1 @@
-"""FIM: the model, the plain definition of its head, and the CPU kernels that must equal that head."""
+"""FIM. `model` and `head` state the paper; `fast_head` gets the head's result from `kernels`."""

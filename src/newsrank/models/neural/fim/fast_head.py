@@ -1,94 +1,79 @@
-"""Runs FIM's head through the CPU kernels."""
+"""FIM's head on a CPU: the scores of `Head`, with no work spent on padding.
+
+Most of a matching image is padding, since few histories and titles have the greatest length. But
+the layers add biases, so padding does not stay zero. It does stay what it would be in the empty
+image, the one that is all zeros. So PyTorch takes that one image through the layers, and the
+kernels work out how each real image differs from it, which it does only near its real tokens.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from newsrank.core.ragged import Array, Ragged, offsets_of
-from newsrank.models.neural.fim.convolution import ConvolvePool, Images, Layer
-from newsrank.models.neural.fim.head import POOL, Head, pool, pooled
-from newsrank.models.neural.fim.matching import Match, Tiles, tile
+from newsrank.core.ragged import Ragged
+from newsrank.models.neural.fim.head import Head, pool, pooled
+from newsrank.models.neural.fim.kernels.convolution import convolve_and_pool, filters_last
+from newsrank.models.neural.fim.kernels.images import Images, Layer
+from newsrank.models.neural.fim.kernels.matching import match
 from newsrank.ops.packed import Packed, gather, indices
-from newsrank.ops.simd import LANES
 
 
-def _images(*arrays: Array) -> Images:
-    return Images(*(np.ascontiguousarray(array, np.int64) for array in arrays))
+class _Stage(NamedTuple):
+    """A layer, and what it makes of the empty image."""
 
-
-def _matched(tiles: Tiles) -> Images:
-    """Where each pair's image is among the tiles' matrices."""
-    read, shown = Ragged(tiles.read, tiles.read_offsets), Ragged(tiles.shown, tiles.shown_offsets)
-    heights, widths = (tiles.tokens[x.values + 1] - tiles.tokens[x.values] for x in (read, shown))
-    top, left = (
-        offsets_of(n)[:-1] - offsets_of(n)[x.offsets[x.rows]]
-        for n, x in ((heights, read), (widths, shown))
-    )
-    home = shown.rows  # each pair's tile
-    slices = Ragged(read.indices(home), offsets_of(read.lengths[home]))
-    pair = slices.rows
-    starts = (tiles.starts[home] + left)[pair] + top[slices.values] * tiles.columns[home][pair]
-    steps = np.stack(
-        [tiles.columns[home], np.ones_like(home), (tiles.rows * tiles.columns)[home]], 1
-    )
-    return _images(slices.offsets, starts, heights[slices.values], widths, steps)
-
-
-def _reached(images: Images, layer: Layer) -> Images:
-    """The part of a layer's output that can differ from the empty image's."""
-    before, cells, depths = (layer.window - 1) // 2, pooled(layer.size), np.diff(images.slices)
-
-    def reach(extent: Array, limit: int) -> Array:
-        return -(-np.minimum(extent + before, limit) // POOL)
-
-    slices = Ragged(np.empty(0), offsets_of(reach(depths, layer.depth) * (depths > 0)))
-    image = slices.rows
-    sources = slices.positions[:, None] * POOL + np.arange(POOL + layer.window - 1) - before
-    rows = images.rows[
-        images.slices[image, None] + np.clip(sources, 0, depths[image, None] - 1)
-    ].max(1)
-    starts = np.arange(len(image)) * cells * cells * layer.filters
-    steps = np.broadcast_to([cells * layer.filters, layer.filters, 1], (len(depths), 3))
-    return _images(
-        slices.offsets, starts, reach(rows, layer.size), reach(images.columns, layer.size), steps
-    )
-
-
-def _filters_last(image: Tensor, filters: int) -> Tensor:
-    return F.pad(image[0].permute(1, 2, 3, 0), (0, filters - image.shape[1]))
+    layer: Layer
+    weight: Tensor
+    base: Tensor  # after the convolution: [1, filters, slices, rows, columns]
+    background: Tensor  # after pooling and ELU
 
 
 @torch.autocast("cpu", enabled=False)
 def fast_scores(head: Head, levels: Packed, histories: Ragged, candidates: Ragged) -> Tensor:
     """Equals `head(levels, histories, candidates)`."""
-    tiles = tile(levels.offsets, histories, candidates, head.widths)
-    values, images = Match.apply(levels.values.float().contiguous(), tiles), _matched(tiles)
-    depth, size = head.history, head.tokens
-    empty = torch.empty(0)  # what the layers so far make of an image of zeros
-    for number, convolution in enumerate(head.convolutions.children()):
-        assert isinstance(convolution, torch.nn.Conv3d) and convolution.bias is not None
-        filters = -(-convolution.out_channels // LANES) * LANES
-        layer = Layer(
-            depth, size, convolution.in_channels, filters, head.window, uniform=number == 0
+    differences, images = match(levels, histories, candidates, head.widths)
+    stages = list(_stages(head))
+    for stage in stages:
+        differences, images = convolve_and_pool(
+            differences, images, stage.layer, stage.weight, stage.base, stage.background
         )
-        weight = convolution.weight.permute(0, 2, 3, 4, 1).flatten(3)
-        depth, size = pooled(depth), pooled(size)
-        if layer.uniform:
-            weight, base = weight * head.scale, convolution.bias.view(1, -1, 1, 1, 1)
-            empty = F.elu(base).expand(-1, -1, depth, size, size)
+    return _predict(head, stages[-1].background, differences, images)
+
+
+def _stages(head: Head) -> Iterator[_Stage]:
+    depth = head.history
+    size = head.tokens
+    for index, convolution in enumerate(head.convolutions):
+        assert isinstance(convolution, torch.nn.Conv3d) and convolution.bias is not None
+        layer = Layer.of(
+            depth=depth,
+            size=size,
+            channels=convolution.in_channels,
+            filters=convolution.out_channels,
+            window=head.window,
+            uniform_base=index == 0,
+        )
+        depth = pooled(depth)
+        size = pooled(size)
+        if index == 0:
+            weight = convolution.weight * head.scale  # cheaper than scaling the images
+            base = convolution.bias.view(1, -1, 1, 1, 1)  # zeros convolve to the bias, everywhere
+            background = F.elu(base).expand(-1, -1, depth, size, size)
         else:
-            base = head.convolve(number, empty)
-            empty = pool(base)
-        weight = F.pad(weight, (0, 0, 0, 0, 0, 0, 0, filters - len(weight)))
-        reached = _reached(images, layer)
-        fixed = _filters_last(base, filters), _filters_last(empty, filters)
-        values, images = ConvolvePool.apply(values, weight, *fixed, layer, images, reached), reached
-    slices = Ragged(np.empty(0), images.slices)
-    weights = _filters_last(head.output.weight.view(empty.shape), filters)
-    changes = (values * gather(weights, slices.positions)).sum((1, 2, 3))
-    return (
-        head.output(empty.flatten())
-        .expand(len(slices))
-        .index_add(0, indices(slices.rows, changes), changes)
-    )
+            weight = convolution.weight
+            base = head.convolve(index, background)
+            background = pool(base)
+        yield _Stage(layer, weight, base, background)
+
+
+def _predict(head: Head, background: Tensor, differences: Tensor, images: Images) -> Tensor:
+    """Equation 7 is linear: a score is the empty image's, plus what each slice adds to it."""
+    slices = Ragged(np.arange(len(differences)), images.slice_offsets)
+    weights = filters_last(head.output.weight.view(background.shape))
+    slice_weights = gather(weights, slices.positions)  # [slices, rows, columns, filters]
+    additions = (differences * slice_weights).sum((1, 2, 3))
+    empty_scores = head.output(background.flatten()).expand(len(slices))
+    return empty_scores.index_add(0, indices(slices.rows, additions), additions)

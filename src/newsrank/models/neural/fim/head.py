@@ -1,34 +1,52 @@
 """FIM's cross interaction and click prediction (equations 2 to 7), in plain PyTorch.
 
-This is the definition. It runs on GPUs, and the CPU kernels are tested against it.
+This is the definition. It runs on GPUs and with `kernels="plain"`, and the CPU kernels are tested
+against it.
 """
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from newsrank.core.ragged import Ragged
+from newsrank.core.ragged import Array, Ragged
 from newsrank.ops.hardware import KernelModule
 from newsrank.ops.packed import Packed, gather
 
-POOL = 3
+POOL = 3  # the side of a pool, and its stride
+IMAGES_AT_ONCE_ON_CPU = 32  # at the paper's sizes, one takes 2.6 MB after the first convolution
+
+Size = TypeVar("Size", int, Array)
 
 
-def pooled(size: int) -> int:
+def pooled(size: Size) -> Size:
     """Rounded up, so that no click and no token is cut off."""
-    return -(-size // POOL)
+    return (size + POOL - 1) // POOL
 
 
-def pool(image: Tensor) -> Tensor:
+def pool(images: Tensor) -> Tensor:
     """Max-pooling, then ELU, which is monotone: the same as ELU first, on a 27th of the values."""
-    ends = [pad for size in image.shape[:-4:-1] for pad in (0, -size % POOL)]
-    return F.elu(F.max_pool3d(F.pad(image, ends, value=-torch.inf), POOL))
+    depth, rows, columns = images.shape[-3:]
+    to_whole_pools = (0, -columns % POOL, 0, -rows % POOL, 0, -depth % POOL)
+    padded = F.pad(images, to_whole_pools, value=-torch.inf)
+    return F.elu(F.max_pool3d(padded, POOL))
 
 
 class Head(KernelModule):
+    """Scores candidates against histories, from the vectors of their tokens at every level.
+
+    Args:
+        widths: The width of each level. A token's vectors stand side by side in one row.
+        scale: What the dot products are multiplied by.
+        history: The most clicks in a history.
+        tokens: The most tokens in an article.
+        filters: The filters of each 3D convolution.
+        window: The side of their window.
+    """
+
     def __init__(
         self,
         widths: Sequence[int],
@@ -39,44 +57,57 @@ class Head(KernelModule):
         window: int,
     ) -> None:
         super().__init__()
-        self.widths, self.scale, self.history, self.tokens, self.window = (
-            list(widths),
-            scale,
-            history,
-            tokens,
-            window,
-        )
+        self.widths = list(widths)
+        self.scale = scale
+        self.history = history
+        self.tokens = tokens
+        self.window = window
+        channels = [len(widths), *filters]
         self.convolutions = nn.ModuleList(
-            nn.Conv3d(a, b, window) for a, b in pairwise([len(widths), *filters])
+            nn.Conv3d(inputs, outputs, window) for inputs, outputs in pairwise(channels)
         )
+        depth = history
+        size = tokens
         for _ in filters:
-            history, tokens = pooled(history), pooled(tokens)
-        self.output = nn.Linear(filters[-1] * history * tokens * tokens, 1)
-
-    def convolve(self, layer: int, image: Tensor) -> Tensor:
-        return self.convolutions[layer](
-            F.pad(image, ((self.window - 1) // 2, self.window // 2) * 3)
-        )
-
-    def image(self, levels: Packed, histories: Ragged, candidates: Ragged) -> Tensor:
-        """[pairs, levels, history, tokens, tokens], for histories that have the newest click first."""
-        read, shown = (
-            levels.take(lists.values).padded(self.tokens)[0] for lists in (histories, candidates)
-        )
-        read = Packed(read, histories.offsets).padded(self.history)[
-            0
-        ]  # [requests, history, tokens, width]
-        by_request = Packed(shown, candidates.offsets)
-        shown = by_request.padded()[0]  # [requests, candidates, tokens, width]
-        pairs = zip(read.split(self.widths, -1), shown.split(self.widths, -1), strict=True)
-        images = torch.stack([torch.einsum("bhid,bcjd->bchij", h, c) for h, c in pairs], 2)
-        return (
-            gather(images.flatten(0, 1), candidates.rows * shown.shape[1] + candidates.positions)
-            * self.scale
-        )
+            depth = pooled(depth)
+            size = pooled(size)
+        self.output = nn.Linear(filters[-1] * depth * size * size, 1)
 
     def forward(self, levels: Packed, histories: Ragged, candidates: Ragged) -> Tensor:
-        image = self.image(levels, histories, candidates)
+        """One score for each candidate. The histories have the newest click first."""
+        images = self.images(levels, histories, candidates)
+        if not images.is_cpu:
+            return self.predict(images)
+        return torch.cat([self.predict(part) for part in images.split(IMAGES_AT_ONCE_ON_CPU)])
+
+    def images(self, levels: Packed, histories: Ragged, candidates: Ragged) -> Tensor:
+        """Equations 2 to 4: [all candidates, levels, history, click's tokens, candidate's]."""
+        clicked = self._by_request(levels, histories, self.history)
+        shown = self._by_request(levels, candidates)
+        both_by_level = zip(
+            clicked.split(self.widths, -1), shown.split(self.widths, -1), strict=True
+        )
+        # r: request, c: candidate, k: click, i and j: their tokens, d: the level's width
+        matrices = [torch.einsum("rkid,rcjd->rckij", *both) for both in both_by_level]
+        images = torch.stack(matrices, 2)  # [requests, slots, levels, history, tokens, tokens]
+        slots = shown.shape[1]
+        filled_slots = candidates.rows * slots + candidates.positions
+        return gather(images.flatten(0, 1), filled_slots) * self.scale
+
+    def predict(self, images: Tensor) -> Tensor:
+        """Equations 5 to 7."""
         for layer in range(len(self.convolutions)):
-            image = pool(self.convolve(layer, image))
-        return self.output(image.flatten(1)).squeeze(1)
+            images = pool(self.convolve(layer, images))
+        return self.output(images.flatten(1)).squeeze(1)
+
+    def convolve(self, layer: int, images: Tensor) -> Tensor:
+        """Zero-padded, so that the images keep their size."""
+        before = (self.window - 1) // 2
+        after = self.window // 2
+        return self.convolutions[layer](F.pad(images, (before, after) * 3))
+
+    def _by_request(self, levels: Packed, lists: Ragged, slots: int | None = None) -> Tensor:
+        """[requests, slots, tokens, width], with zeros for missing articles and tokens."""
+        articles, _ = levels.take(lists.values).padded(self.tokens)
+        by_request, _ = Packed(articles, lists.offsets).padded(slots)
+        return by_request
