@@ -5,7 +5,19 @@ from difflib import get_close_matches
 
 
 class UserError(ValueError):
-    """A mistake in the input. The message names the place, the cause and the cure."""
+    """A mistake in the input. The message names the place, the cause and the cure.
+
+    The library raises it for what its caller can mend, such as a damaged file, an unknown name or
+    a setting out of range. The command prints the message alone, and exits with status 2. A
+    plug-in may raise it to the same effect.
+
+    Example:
+        >>> try:
+        ...     newsrank.load("no-such-folder")
+        ... except newsrank.UserError as error:
+        ...     print(error)
+        no-such-folder does not exist. Check the path.
+    """
 
 
 class NotFound(UserError):
@@ -31,8 +43,7 @@ class Interrupted(BaseException):
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     """The error for a name that is not among `choices`."""
     choices = list(choices)
-    close = get_close_matches(name, choices, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    return UserError(
-        f"There is no {kind} {name!r}.{hint} Choose from: {', '.join(choices) or 'none'}."
-    )
+    similar = get_close_matches(name, choices, n=1)
+    hint = f" Did you mean {similar[0]!r}?" if similar else ""
+    listed = ", ".join(choices) or "none"
+    return UserError(f"There is no {kind} {name!r}.{hint} Choose from: {listed}.")

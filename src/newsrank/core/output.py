@@ -1,4 +1,7 @@
-"""Output appears whole or not at all, and replaces only newsrank's own."""
+"""Output appears whole or not at all, and replaces only newsrank's own.
+
+Each folder has a manifest, which begins with a `Header`. The other keys are up to its kind.
+"""
 
 import json
 import os
@@ -8,42 +11,36 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from newsrank.core.errors import UserError
 from newsrank.core.version import VERSION
 
 MANIFEST = "newsrank.json"
 FILE_MARK = b"made by newsrank"  # a zip's comment, or near the top of a text file
+_MARK_WITHIN_BYTES = 512
+_RESTORE = "Restore the folder or make it again."
+
 StrPath = str | os.PathLike[str]
+JsonObject = dict[str, Any]
 
 
-def _names_in(folder: Path) -> list[str]:
-    return sorted(
-        path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.name != MANIFEST
-    )
-
-
-def _is_ours(path: Path) -> bool:
-    if path.is_dir():
-        manifest = path / MANIFEST
-        listed = json.loads(manifest.read_bytes()).get("files", []) if manifest.is_file() else []
-        return set(_names_in(path)) <= set(listed)
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            return archive.comment == FILE_MARK
-    with path.open("rb") as file:
-        return FILE_MARK in file.read(512)
+class Header(TypedDict):
+    kind: str  # such as "dataset" or "model"
+    format: int  # rises when an older release could no longer read this kind of folder
+    newsrank: str  # the release that wrote it; a folder may lack this key, and nothing reads it
 
 
 def check_output(path: StrPath, force: bool) -> Path:
     """Refuses a path that may not be written. Call it before long work, too."""
     path = Path(path).expanduser().resolve()
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    is_empty_folder = path.is_dir() and not any(path.iterdir())
+    if is_empty_folder or not path.exists():
         return path
     if not _is_ours(path):
         raise UserError(
-            f"{path} exists and holds something that newsrank did not write. Choose another output path."
+            f"{path} exists and holds something that newsrank did not write. "
+            "Choose another output path."
         )
     if not force:
         raise UserError(
@@ -57,9 +54,11 @@ def atomic_write(path: Path) -> Iterator[Path]:
     """Yields a scratch path, which takes the place of `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
+        new = Path(scratch, "new")
+        old = Path(scratch, "old")
         yield new
-        if path.is_dir() or (path.exists() and new.is_dir()):
+        # Only a file can replace a file in one step. Otherwise the old one moves aside first.
+        if path.exists() and (path.is_dir() or new.is_dir()):
             path.rename(old)
         try:
             new.replace(path)
@@ -72,50 +71,77 @@ def atomic_write(path: Path) -> Iterator[Path]:
 @contextmanager
 def new_folder(
     path: StrPath, kind: str, version: int, force: bool
-) -> Iterator[tuple[Path, dict[str, Any]]]:
+) -> Iterator[tuple[Path, JsonObject]]:
     """Yields a folder to fill, and the manifest that will be written into it."""
-    with atomic_write(check_output(path, force)) as folder:
+    path = check_output(path, force)
+    with atomic_write(path) as folder:
         folder.mkdir()
-        manifest: dict[str, Any] = {"kind": kind, "format": version, "newsrank": VERSION}
+        manifest: JsonObject = dict(Header(kind=kind, format=version, newsrank=VERSION))
         yield folder, manifest
-        (folder / MANIFEST).write_text(
-            json.dumps(manifest | {"files": _names_in(folder)}, indent=1), "utf-8"
-        )
+        manifest["files"] = _names_in(folder)
+        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
         for file in folder.rglob("*.safetensors"):  # written owner-only, whatever the umask
             shutil.copymode(folder / MANIFEST, file)
 
 
 def kind_of(folder: Path) -> str | None:
     """What newsrank wrote into this folder, if anything."""
-    return _manifest(folder).get("kind") if (folder / MANIFEST).is_file() else None
+    if not (folder / MANIFEST).is_file():
+        return None
+    return _parse_manifest(folder).get("kind")
 
 
-def _manifest(folder: Path) -> dict[str, Any]:
-    try:
-        return json.loads((folder / MANIFEST).read_bytes())
-    except ValueError as error:
-        raise UserError(
-            f"{folder / MANIFEST} is damaged ({error}). Restore the folder or make it again."
-        ) from error
-
-
-def read_manifest(folder: Path, kind: str, version: int) -> dict[str, Any]:
-    found = kind_of(folder)
-    if found != kind:
-        what = (
-            f"is a {found}, not a {kind}"
-            if found
-            else f"is not a newsrank {kind}: it has no {MANIFEST}"
-        )
-        raise UserError(
-            f"{folder} {what if folder.exists() else 'does not exist'}. Give the path of a {kind}."
-        )
-    manifest = _manifest(folder)
+def read_manifest(folder: Path, kind: str, version: int) -> JsonObject:
+    """The manifest of a whole folder of this kind, in the format `version` or an older one."""
+    _check_kind(folder, kind)
+    manifest = _parse_manifest(folder)
     if manifest["format"] > version:
         raise UserError(
             f"{folder} has format {manifest['format']}, from a newer release. Upgrade newsrank."
         )
     for name in manifest["files"]:
         if not (folder / name).exists():
-            raise UserError(f"{folder / name} is missing. Restore the folder or make it again.")
+            raise UserError(f"{folder / name} is missing. {_RESTORE}")
     return manifest
+
+
+def _check_kind(folder: Path, kind: str) -> None:
+    found = kind_of(folder)
+    if found == kind:
+        return
+    if not folder.exists():
+        problem = "does not exist"
+    elif found:
+        problem = f"is a {found}, not a {kind}"
+    else:
+        problem = f"is not a newsrank {kind}: it has no {MANIFEST}"
+    raise UserError(f"{folder} {problem}. Give the path of a {kind}.")
+
+
+def _parse_manifest(folder: Path) -> JsonObject:
+    path = folder / MANIFEST
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). {_RESTORE}") from error
+
+
+def _names_in(folder: Path) -> list[str]:
+    paths = [path for path in folder.rglob("*") if path.name != MANIFEST]
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+def _is_ours(path: Path) -> bool:
+    if path.is_dir():
+        return set(_names_in(path)) <= set(_listed_files(path))
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return archive.comment == FILE_MARK
+    with path.open("rb") as file:
+        return FILE_MARK in file.read(_MARK_WITHIN_BYTES)
+
+
+def _listed_files(folder: Path) -> list[str]:
+    if not (folder / MANIFEST).is_file():
+        return []
+    return _parse_manifest(folder).get("files", [])

@@ -1,7 +1,6 @@
 """HTML pages. Each is whole in itself, and everything put into one is escaped."""
 
 from functools import cache
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -17,5 +16,5 @@ def _templates() -> Environment:
     )
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, **values: object) -> str:
     return _templates().get_template(template).render(**values)

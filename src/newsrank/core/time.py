@@ -3,9 +3,15 @@
 from datetime import UTC, datetime, timedelta
 
 SECOND = 1_000_000
-MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86400 * SECOND
-NEVER, ALWAYS = 1 << 62, -(1 << 62)  # later, and earlier, than any time
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+NEVER = 1 << 62  # later than any time
+ALWAYS = -NEVER  # earlier than any time
+
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 def to_datetime(time: int) -> datetime:
@@ -13,7 +19,10 @@ def to_datetime(time: int) -> datetime:
 
 
 def to_time(moment: datetime) -> int:
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+    """A moment with no time zone is taken to be in UTC."""
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=UTC)
+    return (moment - EPOCH) // _MICROSECOND
 
 
 def now() -> int:
