@@ -6,49 +6,59 @@ import polars as pl
 
 from newsrank.core.errors import UserError
 
+# A polars frame, a pandas frame, a list of dicts or a dict of columns. pandas is no dependency, so
+# the type can't be spelt out.
+TableLike = Any
+
 TEXT = ("title", "abstract", "category", "subcategory", "url", "market")
-_TYPES: dict[str, Any] = {
-    "id": pl.String,
-    **dict.fromkeys(TEXT, pl.String),
-    "entities": pl.List(pl.String),
-    "mentions": pl.List(pl.String),  # how each entity is spelt in the text
-    "published": pl.Datetime("us", "UTC"),
-    "missing": pl.Boolean,  # the log names it, but there was no row for it
-}
-SCHEMA = pl.Schema(_TYPES)
+SCHEMA = pl.Schema(
+    {
+        "id": pl.String(),
+        **dict.fromkeys(TEXT, pl.String()),
+        "entities": pl.List(pl.String),
+        "mentions": pl.List(pl.String),  # how each entity is spelt in the text
+        "published": pl.Datetime("us", "UTC"),
+        "missing": pl.Boolean(),  # the log names it, but there was no row for it
+    }
+)
 
 
-def as_frame(table: Any) -> pl.DataFrame:
-    """A polars frame from a polars or pandas frame, or from a list of dicts."""
-    return (
-        table if isinstance(table, pl.DataFrame) else pl.DataFrame(table, infer_schema_length=None)
-    )
+def as_frame(table: TableLike) -> pl.DataFrame:
+    if isinstance(table, pl.DataFrame):
+        return table
+    return pl.DataFrame(table, infer_schema_length=None)
 
 
-def as_articles(table: Any) -> pl.DataFrame:
+def as_articles(table: TableLike) -> pl.DataFrame:
     """The table with exactly the columns of `SCHEMA`; those it lacks are blank."""
     frame = as_frame(table)
-    if frame.schema == SCHEMA and not any(frame.drop("published").null_count().row(0)):
+    if _is_complete(frame):
         return frame
     if "id" not in frame.columns or frame["id"].has_nulls():
         raise UserError("Every article needs an 'id'. Add that column, with a value in every row.")
-    frame = frame.with_columns(
-        pl.lit(None).alias(name) for name in SCHEMA if name not in frame.columns
-    )
+    lacking = [name for name in SCHEMA if name not in frame.columns]
+    frame = frame.with_columns(pl.lit(None).alias(name) for name in lacking)
     if frame.schema["published"] == pl.String:
         frame = frame.with_columns(pl.col("published").str.to_datetime(time_zone="UTC"))
-    return (
-        frame.select(pl.col(name).cast(dtype) for name, dtype in SCHEMA.items())
-        .with_columns(
-            pl.col(TEXT).fill_null(""),
-            pl.col("entities").fill_null([]),
-            pl.col("missing").fill_null(False),
-        )
-        .with_columns(pl.col("mentions").fill_null(pl.col("entities")))
+    frame = frame.select(pl.col(name).cast(dtype) for name, dtype in SCHEMA.items())
+    frame = frame.with_columns(
+        pl.col(TEXT).fill_null(""),
+        pl.col("entities").fill_null([]),
+        pl.col("missing").fill_null(False),
     )
+    return frame.with_columns(pl.col("mentions").fill_null(pl.col("entities")))
 
 
 def with_placeholders(articles: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
     """Adds a blank row for each of `ids` past the table's end."""
-    blanks = ids.slice(len(articles)).to_frame("id").with_columns(missing=True)
+    ids_without_row = ids.slice(len(articles))
+    blanks = ids_without_row.to_frame("id").with_columns(missing=True)
     return pl.concat([articles, as_articles(blanks)], rechunk=True)
+
+
+def _is_complete(frame: pl.DataFrame) -> bool:
+    """Whether it has the right columns, with nulls in `published` alone."""
+    if frame.schema != SCHEMA:
+        return False
+    null_counts = frame.drop("published").null_count().row(0)
+    return not any(null_counts)

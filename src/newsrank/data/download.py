@@ -12,35 +12,38 @@ from newsrank.core.output import atomic_write
 from newsrank.core.progress import progress
 from newsrank.data.files import open_zip
 
+TIMEOUT_SECONDS = 60
+CHUNK_BYTES = 1 << 20
+
 
 @dataclass(frozen=True)
-class Public:
-    licence: str
-    address: str
+class PublicDataset:
+    licence: str  # follows "is under" in a sentence
+    address: str  # of the folder that holds the files
     files: tuple[str, ...]
 
 
-def _mind(size: str, *splits: str) -> Public:
+def _mind(*files: str) -> PublicDataset:
     licence = "the Microsoft Research License Terms (non-commercial; see https://msnews.github.io)"
     address = "https://huggingface.co/datasets/Recommenders/MIND/resolve/main"
-    return Public(licence, address, tuple(f"MIND{size}_{split}.zip" for split in splits))
+    return PublicDataset(licence, address, files)
 
 
-def _ebnerd(*names: str) -> Public:
+def _ebnerd(*files: str) -> PublicDataset:
     licence = "Ekstra Bladet's General License Terms (non-commercial; see https://recsys.eb.dk)"
     address = "https://ebnerd-dataset.s3.eu-west-1.amazonaws.com"
-    return Public(licence, address, tuple(f"ebnerd_{name}.zip" for name in names))
+    return PublicDataset(licence, address, files)
 
 
 PUBLIC = {
-    "mind-demo": _mind("demo", "train", "dev"),
-    "mind-small": _mind("small", "train", "dev"),
-    "mind-large": _mind("large", "train", "dev", "test"),
-    "ebnerd-demo": _ebnerd("demo"),
-    "ebnerd-small": _ebnerd("small"),
-    "ebnerd-large": _ebnerd("large", "testset"),
+    "mind-demo": _mind("MINDdemo_train.zip", "MINDdemo_dev.zip"),
+    "mind-small": _mind("MINDsmall_train.zip", "MINDsmall_dev.zip"),
+    "mind-large": _mind("MINDlarge_train.zip", "MINDlarge_dev.zip", "MINDlarge_test.zip"),
+    "ebnerd-demo": _ebnerd("ebnerd_demo.zip"),
+    "ebnerd-small": _ebnerd("ebnerd_small.zip"),
+    "ebnerd-large": _ebnerd("ebnerd_large.zip", "ebnerd_testset.zip"),
 }
-_CAUSES = {
+_CAUSE_BY_STATUS = {
     401: "it needs a login",
     403: "access is refused",
     404: "it is not there",
@@ -50,36 +53,39 @@ _CAUSES = {
 
 def download(name: str, accept_licence: bool = False, mirror: str | None = None) -> list[Path]:
     """The zips of a public dataset, from the cache if they were fetched before."""
-    public = PUBLIC[name]
-    address = (mirror or os.environ.get("NEWSRANK_MIRROR") or public.address).rstrip("/")
-    paths = [cache_folder() / "downloads" / file for file in public.files]
-    for path in paths:
-        if not path.exists():
-            if not accept_licence:
-                raise UserError(
-                    f"{name} is under {public.licence}. Pass --accept-licence if you accept them."
-                )
-            fetch(
-                f"{address}/{path.name}",
-                path,
-                "Download it yourself and give its path, or try a --mirror.",
-            )
+    dataset = PUBLIC[name]
+    paths = [cache_folder() / "downloads" / file for file in dataset.files]
+    to_fetch = [path for path in paths if not path.exists()]
+    if to_fetch and not accept_licence:
+        raise UserError(
+            f"{name} is under {dataset.licence}. Pass --accept-licence if you accept them."
+        )
+    address = mirror or os.environ.get("NEWSRANK_MIRROR") or dataset.address
+    for path in to_fetch:
+        url = f"{address.rstrip('/')}/{path.name}"
+        fetch(url, path, cure="Download it yourself and give its path, or try a --mirror.")
     return paths
 
 
 def fetch(url: str, path: Path, cure: str) -> None:
+    """Downloads a file, whole or not at all. `cure` ends the message if that fails."""
     try:
-        with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
-            if (status := response.status_code) != 200:
-                raise UserError(
-                    f"{url} answered {status}: {_CAUSES.get(status, response.reason_phrase)}. {cure}"
-                )
-            size = int(response.headers.get("content-length", 0))
-            with atomic_write(path) as scratch, progress(path.name, size, "bytes") as advance:
-                with scratch.open("wb") as file:
-                    for chunk in response.iter_bytes(1 << 20):
-                        advance(file.write(chunk))
+        with httpx.stream("GET", url, follow_redirects=True, timeout=TIMEOUT_SECONDS) as response:
+            status = response.status_code
+            if status != httpx.codes.OK:
+                cause = _CAUSE_BY_STATUS.get(status, response.reason_phrase)
+                raise UserError(f"{url} answered {status}: {cause}. {cure}")
+            with atomic_write(path) as scratch:
+                _write_body(response, scratch, label=path.name)
                 if path.suffix == ".zip":
-                    open_zip(scratch, url).close()
+                    open_zip(scratch, url).close()  # an error page must not enter the cache
     except httpx.HTTPError as error:
         raise UserError(f"{url} can't be fetched: {error}. {cure}") from error
+
+
+def _write_body(response: httpx.Response, path: Path, label: str) -> None:
+    size = int(response.headers.get("content-length", 0))
+    with path.open("wb") as file, progress(label, size, "bytes") as advance:
+        for chunk in response.iter_bytes(CHUNK_BYTES):
+            file.write(chunk)
+            advance(len(chunk))

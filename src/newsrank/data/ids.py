@@ -5,39 +5,55 @@ import polars as pl
 
 from newsrank.core.ragged import Array, Ragged, offsets_of
 
+NOT_FOUND = -1
+
 
 class IdIndex:
-    """Numbers ids in the order of first sight. A null id is -1."""
+    """Numbers ids in the order of first sight. A null id is never given a number."""
 
     def __init__(self, ids: pl.Series | None = None) -> None:
         self.ids = pl.Series("id", [] if ids is None else ids, pl.String)
 
     def find(self, ids: pl.Series) -> Array:
-        """Row numbers, with -1 for ids not seen before."""
+        """Row numbers, with NOT_FOUND for nulls and for ids not seen before."""
         if ids.dtype.is_integer():  # spell out each distinct number only once
-            distinct = ids.drop_nulls().unique(maintain_order=True)
-            return _lookup(ids, distinct, self.find(distinct.cast(pl.String)))
-        return _lookup(ids.cast(pl.String), self.ids, np.arange(len(self.ids), dtype=np.int32))
+            distinct = _distinct(ids)
+            rows_of_distinct = self.find(distinct.cast(pl.String))
+            return _look_up(ids, distinct, rows_of_distinct)
+        all_rows = np.arange(len(self.ids), dtype=np.int32)
+        return _look_up(ids.cast(pl.String), self.ids, all_rows)
 
     def add(self, ids: pl.Series) -> Array:
+        """Row numbers, with new ones for ids not seen before."""
         rows = self.find(ids)
-        unseen = np.flatnonzero(rows < 0)
-        new = ids.gather(unseen)
-        if new.null_count() < len(new):
-            self.ids = pl.concat(
-                [self.ids, new.drop_nulls().unique(maintain_order=True).cast(pl.String)]
-            ).rechunk()
-            rows[unseen] = self.find(new)
+        unseen = np.flatnonzero(rows == NOT_FOUND)
+        unseen_ids = ids.gather(unseen)
+        if unseen_ids.null_count() < len(unseen_ids):
+            new_ids = _distinct(unseen_ids).cast(pl.String)
+            self.ids = pl.concat([self.ids, new_ids]).rechunk()
+            rows[unseen] = self.find(unseen_ids)
         return rows
 
     def add_lists(self, lists: pl.Series) -> Ragged:
-        lengths = lists.list.len().fill_null(0).to_numpy()
-        return Ragged(
-            self.add(lists.explode(empty_as_null=False, keep_nulls=False)), offsets_of(lengths)
-        )
+        """As `add`, for a list of ids in each row. A null list is an empty one."""
+        rows = self.add(flattened(lists))
+        return Ragged(rows, offsets_of(list_lengths(lists)))
 
 
-def _lookup(keys: pl.Series, known: pl.Series, rows: Array) -> Array:
-    table = pl.DataFrame({"key": known, "row": rows})
-    found = keys.to_frame("key").join(table, on="key", how="left", maintain_order="left")["row"]
-    return found.fill_null(-1).to_numpy(writable=True)
+def flattened(lists: pl.Series) -> pl.Series:
+    """The items of all the lists. An empty or null list adds none."""
+    return lists.explode(empty_as_null=False, keep_nulls=False)
+
+
+def list_lengths(lists: pl.Series) -> Array:
+    return lists.list.len().fill_null(0).to_numpy()
+
+
+def _distinct(ids: pl.Series) -> pl.Series:
+    return ids.drop_nulls().unique(maintain_order=True)
+
+
+def _look_up(keys: pl.Series, known_keys: pl.Series, known_rows: Array) -> Array:
+    known = pl.DataFrame({"key": known_keys, "row": known_rows})
+    found = keys.to_frame("key").join(known, on="key", how="left", maintain_order="left")
+    return found["row"].fill_null(NOT_FOUND).to_numpy(writable=True)

@@ -1,85 +1,168 @@
 """A dataset in figures."""
 
-from typing import Any
+from typing import NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
 import polars as pl
 
 from newsrank.core.ragged import Array
-from newsrank.core.time import DAY, to_datetime
+from newsrank.core.time import ALWAYS, DAY, to_datetime
 from newsrank.data.dataset import Dataset
-from newsrank.data.events import ANONYMOUS, CLICK, SHOWN
+from newsrank.data.events import ANONYMOUS, CLICK
 from newsrank.data.impressions import Impressions
 
 ROBOT_READS_A_DAY = 300
+ROBOT_EXAMPLES = 5
 
 
-def seen_before(data: Dataset, time: int) -> tuple[Array, Array]:
-    """Which readers, and which articles, the log has before `time`. ANONYMOUS picks a False."""
-    readers, articles = np.zeros(len(data.users) + 1, bool), np.zeros(len(data.articles), bool)
-    past = data.events.between(np.iinfo(np.int64).min, time)
-    readers[past.user], articles[past.article] = True, True
+class Tally(TypedDict):
+    count: int
+    examples: list[str]
+
+
+class SplitFigures(TypedDict):
+    """An empty split has only `impressions`."""
+
+    impressions: int
+    candidates: NotRequired[int]
+    clicks: NotRequired[int | None]
+    """None if the labels are hidden."""
+    clicks_only: NotRequired[bool]
+    """Whether the log lacks the articles that were shown and not clicked."""
+    start: NotRequired[str]
+    end: NotRequired[str]
+    cold_readers: NotRequired[float]
+    """The share of impressions whose reader the log doesn't have before the split starts."""
+    cold_articles: NotRequired[float]
+    """The same share of the candidates."""
+
+
+class DatasetFigures(TypedDict):
+    articles: int
+    missing_articles: int
+    """Those that the log names, and that have no row. They don't count among `articles`."""
+    users: int
+    clicks: int
+    start: str
+    """The time of the first impression, in ISO 8601."""
+    end: str
+    """The time of the last one."""
+    sparsity: float
+    """The share of all pairs of a reader and an article that have no read."""
+    suspected_robots: Tally
+    """Readers with more than `ROBOT_READS_A_DAY` reads on some day."""
+    markets: dict[str, str]
+    splits: dict[str, SplitFigures]
+
+    # The import's report, where it made one.
+    log: NotRequired[str]
+    timezone: NotRequired[str]
+    columns: NotRequired[dict[str, dict[str, str]]]
+    rows_read: NotRequired[dict[str, int]]
+    dropped: NotRequired[dict[str, Tally]]
+    noted: NotRequired[dict[str, Tally]]
+    store: NotRequired[str]
+
+
+class Seen(NamedTuple):
+    """A boolean for each reader and each article. ANONYMOUS picks a False from `readers`."""
+
+    readers: Array
+    articles: Array
+
+
+def info(data: Dataset) -> DatasetFigures:
+    """Describes a dataset in figures, as `newsrank info --json` does.
+
+    Args:
+        data: The dataset, as `load`, `load_tables` or `load_store` returns it.
+
+    Returns:
+        A dict that can be written as JSON. It has the counts `articles`, `missing_articles`,
+        `users` and `clicks`; `start` and `end`; `sparsity`; `suspected_robots`; `markets`; and in
+        `splits`, each one's size and its shares of cold readers and articles. For a publisher's
+        tables it also says which rows were `dropped` or `noted`, and why. `DatasetFigures` has
+        every key.
+
+    Example:
+        >>> newsrank.simulate("simulated")
+        >>> figures = newsrank.info(newsrank.load("simulated"))
+        >>> figures["splits"]["train"]["impressions"]
+        3000
+    """
+    reads = _known_reads(data)
+    missing_articles = int(data.articles["missing"].sum())
+    times = np.concatenate([split.time for split in data.splits.values()])
+    figures = DatasetFigures(
+        articles=len(data.articles) - missing_articles,
+        missing_articles=missing_articles,
+        users=len(data.users),
+        clicks=int(np.count_nonzero(data.events.kind == CLICK)),
+        start=_iso(times.min()),
+        end=_iso(times.max()),
+        sparsity=_sparsity(data, reads),
+        suspected_robots=_suspected_robots(data, reads),
+        markets=data.markets,
+        splits={name: _split_figures(data, split) for name, split in data.splits.items()},
+    )
+    return cast(DatasetFigures, {**figures, **data.report})
+
+
+def seen_before(data: Dataset, time: int) -> Seen:
+    """Which readers, and which articles, the log has before `time`."""
+    readers = np.zeros(len(data.users) + 1, bool)
+    articles = np.zeros(len(data.articles), bool)
+    past = data.events.between(ALWAYS, time)
+    readers[past.user] = True
+    articles[past.article] = True
     for split in data.splits.values():
-        earlier = split.time < time
-        readers[split.user[earlier]] = True
-        if earlier.any():
-            articles[split.candidates.values[np.repeat(earlier, split.candidates.lengths)]] = True
+        is_earlier = split.time < time
+        if is_earlier.any():
+            readers[split.user[is_earlier]] = True
+            was_shown_earlier = np.repeat(is_earlier, split.candidates.lengths)
+            articles[split.candidates.values[was_shown_earlier]] = True
     readers[ANONYMOUS] = False
-    return readers, articles
+    return Seen(readers, articles)
 
 
-def _span(times: Array) -> dict[str, str]:
-    return {
-        "start": to_datetime(times.min()).isoformat(),
-        "end": to_datetime(times.max()).isoformat(),
-    }
-
-
-def _split(data: Dataset, split: Impressions) -> dict[str, Any]:
-    if not len(split):
-        return {"impressions": 0}
-    readers, articles = seen_before(data, split.time.min())
-    return {
-        "impressions": len(split),
-        "candidates": len(split.candidates.values),
-        "clicks": None if split.labels is None else int(np.count_nonzero(split.labels)),
-        "clicks_only": split.sampled,
-        **_span(split.time),
-        "cold_readers": float(1 - readers[split.user].mean()),
-        "cold_articles": float(1 - articles[split.candidates.values].mean()),
-    }
-
-
-def info(data: Dataset) -> dict[str, Any]:
-    """Counts, time span, sparsity, each split's cold shares, and suspected robots."""
+def _known_reads(data: Dataset) -> pl.DataFrame:
     events = data.events
-    reads = pl.DataFrame(
+    table = pl.DataFrame(
         {"user": events.user, "article": events.article, "day": events.time // DAY}
     )
-    reads = reads.filter(pl.Series((events.kind != SHOWN) & (events.user != ANONYMOUS)))
-    robots = (
-        reads.group_by("user", "day")
-        .len()
-        .filter(pl.col("len") > ROBOT_READS_A_DAY)["user"]
-        .unique()
-        .sort()
+    return table.filter(pl.Series(events.is_known_read))
+
+
+def _sparsity(data: Dataset, reads: pl.DataFrame) -> float:
+    pair = pl.col("user").cast(pl.Int64) * len(data.articles) + pl.col("article")
+    pairs_read = reads.select(pair).n_unique()
+    all_pairs = len(data.users) * len(data.articles)
+    return 1 - pairs_read / max(all_pairs, 1)
+
+
+def _suspected_robots(data: Dataset, reads: pl.DataFrame) -> Tally:
+    days = reads.group_by("user", "day").len("reads")
+    busy_days = days.filter(pl.col("reads") > ROBOT_READS_A_DAY)
+    robots = busy_days["user"].unique().sort()
+    examples = data.users.gather(robots.head(ROBOT_EXAMPLES))
+    return Tally(count=len(robots), examples=examples.to_list())
+
+
+def _split_figures(data: Dataset, split: Impressions) -> SplitFigures:
+    if not len(split):
+        return SplitFigures(impressions=0)
+    seen = seen_before(data, split.time.min())
+    return SplitFigures(
+        impressions=len(split),
+        candidates=len(split.candidates.values),
+        clicks=None if split.labels is None else int(np.count_nonzero(split.labels)),
+        clicks_only=split.sampled,
+        start=_iso(split.time.min()),
+        end=_iso(split.time.max()),
+        cold_readers=float(1 - seen.readers[split.user].mean()),
+        cold_articles=float(1 - seen.articles[split.candidates.values].mean()),
     )
-    pairs = reads.select(
-        pl.col("user").cast(pl.Int64) * len(data.articles) + pl.col("article")
-    ).n_unique()
-    missing = int(data.articles["missing"].sum())
-    return {
-        "articles": len(data.articles) - missing,
-        "missing_articles": missing,
-        "users": len(data.users),
-        "clicks": int(np.count_nonzero(events.kind == CLICK)),
-        **_span(np.concatenate([split.time for split in data.splits.values()])),
-        "sparsity": 1 - pairs / max(len(data.users) * len(data.articles), 1),
-        "suspected_robots": {
-            "count": len(robots),
-            "examples": data.users.gather(robots.head(5)).to_list(),
-        },
-        "markets": data.markets,
-        "splits": {name: _split(data, split) for name, split in data.splits.items()},
-        **data.report,
-    }
+
+
+def _iso(time: int) -> str:
+    return to_datetime(time).isoformat()

@@ -1,6 +1,6 @@
 """How the parts of a dataset lie on disk: Parquet files and a versioned manifest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +38,7 @@ class Details(BaseModel):
 class DatasetFolder:
     path: Path
     details: Details
+    files: Sequence[str] = ()  # those that the manifest lists, once there is one
 
     def write_table(self, name: str, table: pl.DataFrame) -> None:
         try:
@@ -83,7 +84,7 @@ class DatasetFolder:
         )
 
     def has_table(self, name: str) -> bool:
-        return self._file(name).exists()
+        return self._file(name).name in self.files
 
     def _file(self, table: str) -> Path:
         return self.path / f"{table}.parquet"
@@ -99,4 +100,4 @@ def new_dataset_folder(path: StrPath, details: Details, force: bool) -> Iterator
 
 def open_dataset_folder(path: Path) -> DatasetFolder:
     manifest = read_manifest(path, KIND, FORMAT)
-    return DatasetFolder(path, Details.model_validate(manifest))
+    return DatasetFolder(path, Details.model_validate(manifest), manifest["files"])

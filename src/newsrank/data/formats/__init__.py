@@ -1,1 +1,1 @@
-"""Readers of MIND, EB-NeRD, feeds and a publisher's tables."""
+"""Readers of MIND, xMIND, EB-NeRD, feeds and a publisher's tables."""

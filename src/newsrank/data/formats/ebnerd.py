@@ -1,52 +1,93 @@
-"""EB-NeRD (Kruse et al., RecSys Challenge 2024): articles.parquet, and per split behaviors and history.
+"""EB-NeRD (Kruse et al., RecSys Challenge 2024).
 
-Never read: the `total_*` and `next_*` columns, which hold the future, and readers' age, gender and postcode.
+It has articles.parquet, and for each split behaviors.parquet and history.parquet. Never read: the
+`total_*` and `next_*` columns, which hold the future, and readers' age, gender and postcode.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from newsrank.core.errors import UserError
-from newsrank.core.ragged import Ragged, batches
+from newsrank.core.ragged import Array, Ragged, batches
 from newsrank.core.time import ALWAYS
 from newsrank.data.articles import as_articles
 from newsrank.data.assemble import Assembly, Log
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import PAGEVIEW, Events
-from newsrank.data.files import Sources, read_parquet, refuse
+from newsrank.data.files import read_parquet, refuse
+from newsrank.data.formats.source_files import SourceFiles
+from newsrank.data.ids import flattened, list_lengths
 
-FILES = ("behaviors.parquet", "history.parquet", "articles.parquet")
+BEHAVIORS_FILE = "behaviors.parquet"
+HISTORY_FILE = "history.parquet"
+ARTICLES_FILE = "articles.parquet"
+FILES = (BEHAVIORS_FILE, HISTORY_FILE, ARTICLES_FILE)
 IDS_PER_BATCH = 4_000_000
-_RENAMED = {
+
+_REQUIRED_OF_ARTICLES = ("article_id", "title")
+_OPTIONAL_OF_ARTICLES = (
+    "subtitle",
+    "category",
+    "category_str",
+    "subcategory",
+    "ner_clusters",
+    "url",
+    "published_time",
+)
+_OUR_NAMES = {
     "article_id": "id",
     "subtitle": "abstract",
     "ner_clusters": "entities",
     "published_time": "published",
 }
 
+# The kind of type that each column must have, or None if any will do.
+_ColumnTypes = Mapping[str, type[pl.DataType] | None]
+_REQUIRED_OF_BEHAVIORS: _ColumnTypes = {
+    "impression_id": None,
+    "user_id": None,
+    "impression_time": pl.Datetime,
+    "article_ids_inview": pl.List,
+}
+_OPTIONAL_OF_BEHAVIORS = ("article_ids_clicked", "is_beyond_accuracy")
+_REQUIRED_OF_HISTORY: _ColumnTypes = {
+    "user_id": None,
+    "article_id_fixed": pl.List,
+    "impression_time_fixed": pl.List,
+}
+_MEND_OR_DELETE = "Mend or delete the row."
 
-def _articles(path: Path, label: Path) -> pl.DataFrame:
-    optional = [
-        "subtitle",
-        "category",
-        "category_str",
-        "subcategory",
-        "ner_clusters",
-        "url",
-        "published_time",
-    ]
-    table = read_parquet(path, label, ["article_id", "title"], optional).rename(
-        _RENAMED, strict=False
+
+class _Split(NamedTuple):
+    log: Log
+    read_times: Array  # one for each of `log.histories.values`
+
+
+def read_ebnerd(sources: SourceFiles) -> Dataset:
+    behaviors = sources.by_split(BEHAVIORS_FILE)
+    article_files = [sources.beside(path, ARTICLES_FILE, levels=2) for path in behaviors.values()]
+    distinct_files = dict.fromkeys(article_files)
+    assembly = Assembly(
+        pl.concat(_read_articles(path, sources.label(path)) for path in distinct_files)
     )
-    refuse(
-        table.with_row_index("row", 1),
-        pl.col("id").is_null(),
-        label,
-        "the article has no id. Delete the row.",
-    )
+    splits = {name: _read_split(path, sources, assembly) for name, path in behaviors.items()}
+    logs = {name: split.log for name, split in splits.items()}
+
+    # A later split's history repeats the earlier splits' clicks, so only the first one's reads
+    # become events.
+    earliest = min(splits.values(), key=lambda split: split.log.time.min())
+    events = Events.merge(_reads_before(earliest), *(log.clicks() for log in logs.values()))
+    return assembly.dataset(logs, events, markets={"": "da"}, source="ebnerd")
+
+
+def _read_articles(path: Path, label: Path) -> pl.DataFrame:
+    table = read_parquet(path, label, _REQUIRED_OF_ARTICLES, _OPTIONAL_OF_ARTICLES)
+    table = table.rename(_OUR_NAMES, strict=False).with_row_index("row", 1)
+    refuse(table, pl.col("id").is_null(), label, "the article has no id. Delete the row.")
     if "category_str" in table.columns:
         table = table.with_columns(category="category_str")
     if isinstance(table.schema.get("subcategory"), pl.List):
@@ -54,121 +95,127 @@ def _articles(path: Path, label: Path) -> pl.DataFrame:
     return as_articles(table)
 
 
-def _numbered(lists: pl.Series, assembly: Assembly) -> Ragged:
-    parts = batches(lists.list.len().fill_null(0).to_numpy(), IDS_PER_BATCH)
-    return Ragged.concat(assembly.article_ids.add_lists(lists[part]) for part in parts)
+def _read_split(path: Path, sources: SourceFiles, assembly: Assembly) -> _Split:
+    rows = _read_behaviors(path, sources.label(path))
+    readers = rows.select("user_id").unique(maintain_order=True).with_row_index("history")
+    history_path = sources.beside(path, HISTORY_FILE)
+    past = _read_history(history_path, sources.label(history_path), readers)
+    histories, read_times = _in_time_order(past, assembly)
 
-
-def _labels(candidates: Ragged, clicked: Ragged) -> np.ndarray:
-    labels = np.zeros(len(candidates.values), np.int8)
-    for part in batches(candidates.lengths, IDS_PER_BATCH):
-        shown, read = (lists.take(part) for lists in (candidates, clicked))
-        labels[candidates.indices(part)] = np.isin(
-            shown.rows << 32 | shown.values, read.rows << 32 | read.values
-        )
-    return labels
-
-
-def _checked(
-    path: Path, label: Path, types: Mapping[str, pl.DataType | None], want: list[str]
-) -> pl.DataFrame:
-    table = read_parquet(path, label, list(types), want).with_row_index("row", 1)
-    for name, dtype in types.items():
-        found = table.schema[name]
-        if dtype is not None and found.base_type() != dtype.base_type():
-            raise UserError(
-                f"{label}: the column {name!r} holds {found}. Use the file as it is distributed."
-            )
-        if isinstance(dtype, pl.List):
-            holes = pl.col(name).list.len() != pl.col(name).list.drop_nulls().list.len()
-            refuse(table, holes, label, f"{name} has an empty item. Mend or delete the row.")
-        else:
-            refuse(
-                table, pl.col(name).is_null(), label, f"{name} is empty. Mend or delete the row."
-            )
-    return table
-
-
-def _split(path: Path, sources: Sources, assembly: Assembly) -> tuple[Log, Ragged]:
-    """The impressions, and the times of their histories."""
-    lists, label = pl.List(pl.Int32), sources.label(path)
-    types = {
-        "impression_id": None,
-        "user_id": None,
-        "impression_time": pl.Datetime(),
-        "article_ids_inview": lists,
-    }
-    rows = _checked(path, label, types, ["article_ids_clicked", "is_beyond_accuracy"])
-    if rows.is_empty():
-        raise UserError(f"{label} is empty. Get a fresh copy.")
-    empty = pl.col("article_ids_inview").list.len().fill_null(0) == 0
-    refuse(rows, empty, label, "the impression has no candidates. Mend or delete the row.")
-
-    path = sources.beside(path, "history.parquet")
-    types = {"user_id": None, "article_id_fixed": lists, "impression_time_fixed": lists}
-    past = _checked(path, sources.label(path), types, []).unique(
-        "user_id", keep="last", maintain_order=True
-    )
-    uneven = (
-        past["article_id_fixed"].list.len().ne_missing(past["impression_time_fixed"].list.len())
-    )
-    refuse(
-        past, uneven, sources.label(path), "there are not as many times as articles. Mend the row."
-    )
-    users = rows.select("user_id").unique(maintain_order=True).with_row_index("history")
-    past = users.join(
-        past.cast({"user_id": users["user_id"].dtype}),
-        on="user_id",
-        how="left",
-        maintain_order="left",
-    )
-    histories = _numbered(past["article_id_fixed"], assembly)
-    moments = past["impression_time_fixed"].explode(empty_as_null=False, keep_nulls=False)
-    times = moments.cast(pl.Datetime("us")).dt.epoch("us").to_numpy()
-    if np.any((np.diff(times) < 0) & (np.diff(histories.rows) == 0)):
-        order = np.lexsort((times, histories.rows))
-        histories, times = histories.with_values(histories.values[order]), times[order]
-
-    candidates = _numbered(rows["article_ids_inview"], assembly)
-    labelled = "article_ids_clicked" in rows.columns and isinstance(
-        rows.schema["article_ids_clicked"], pl.List
-    )
-    clicked = _numbered(rows["article_ids_clicked"], assembly) if labelled else Ragged.of([])
-    beyond = rows.get_column("is_beyond_accuracy", default=pl.repeat(False, len(rows), eager=True))
+    candidates = _article_rows(rows["article_ids_inview"], assembly)
+    labels = _labels(rows, candidates, assembly)
+    history_rows = rows.select("user_id").join(readers, on="user_id", maintain_order="left")
     log = Log(
         id=rows["impression_id"].to_numpy(),
         user=assembly.users.add(rows["user_id"]),
         time=rows["impression_time"].dt.epoch("us").to_numpy(),
         candidates=candidates,
-        labels=_labels(candidates, clicked) if len(clicked.values) else None,
-        history=rows.select("user_id")
-        .join(users, on="user_id", maintain_order="left")["history"]
-        .to_numpy(),
+        labels=labels,
+        history=history_rows["history"].to_numpy(),
         histories=histories,
-        history_ends=np.where(
-            histories.lengths > 0, np.append(ALWAYS, times)[histories.offsets[1:]], ALWAYS
-        ),
-        exposed=~beyond.fill_null(False).to_numpy(),
+        history_ends=_last_times(histories.with_values(read_times)),
+        exposed=_was_shown(rows),
     )
-    return log, histories.with_values(times)
+    return _Split(log, read_times)
 
 
-def _reads_before(log: Log, times: Ragged) -> Events:
-    owner = np.empty(len(times), np.int32)
-    owner[log.history] = log.user
-    reads = Events.of(times.values, np.repeat(owner, times.lengths), log.histories.values, PAGEVIEW)
+def _read_behaviors(path: Path, label: Path) -> pl.DataFrame:
+    rows = _read_checked(path, label, _REQUIRED_OF_BEHAVIORS, _OPTIONAL_OF_BEHAVIORS)
+    if rows.is_empty():
+        raise UserError(f"{label} is empty. Get a fresh copy.")
+    has_no_candidates = pl.col("article_ids_inview").list.len().fill_null(0) == 0
+    refuse(rows, has_no_candidates, label, f"the impression has no candidates. {_MEND_OR_DELETE}")
+    return rows
+
+
+def _read_history(path: Path, label: Path, readers: pl.DataFrame) -> pl.DataFrame:
+    """A row for each of `readers`, with nulls for one that the file lacks."""
+    past = _read_checked(path, label, _REQUIRED_OF_HISTORY)
+    past = past.unique("user_id", keep="last", maintain_order=True)
+    article_counts = past["article_id_fixed"].list.len()
+    time_counts = past["impression_time_fixed"].list.len()
+    is_uneven = article_counts.ne_missing(time_counts)
+    refuse(past, is_uneven, label, "there are not as many times as articles. Mend the row.")
+    past = past.cast({"user_id": readers["user_id"].dtype})
+    return readers.join(past, on="user_id", how="left", maintain_order="left")
+
+
+def _read_checked(
+    path: Path, label: Path, required: _ColumnTypes, optional: Sequence[str] = ()
+) -> pl.DataFrame:
+    """Refuses a required column of the wrong type, or with a value missing."""
+    table = read_parquet(path, label, list(required), optional).with_row_index("row", 1)
+    for name, expected in required.items():
+        found = table.schema[name]
+        if expected is not None and found.base_type() != expected:
+            raise UserError(
+                f"{label}: the column {name!r} holds {found}. Use the file as it is distributed."
+            )
+        column = pl.col(name)
+        if expected is pl.List:
+            has_null_item = column.list.len() != column.list.drop_nulls().list.len()
+            refuse(table, has_null_item, label, f"{name} has an empty item. {_MEND_OR_DELETE}")
+        else:
+            refuse(table, column.is_null(), label, f"{name} is empty. {_MEND_OR_DELETE}")
+    return table
+
+
+def _in_time_order(past: pl.DataFrame, assembly: Assembly) -> tuple[Ragged, Array]:
+    """Each reader's reads, oldest first, and the time of every read."""
+    histories = _article_rows(past["article_id_fixed"], assembly)
+    moments = flattened(past["impression_time_fixed"])
+    times = moments.cast(pl.Datetime("us")).dt.epoch("us").to_numpy()
+    goes_back = np.diff(times) < 0
+    same_reader = np.diff(histories.rows) == 0
+    if not np.any(goes_back & same_reader):
+        return histories, times
+    order = np.lexsort((times, histories.rows))
+    return histories.with_values(histories.values[order]), times[order]
+
+
+def _last_times(times: Ragged) -> Array:
+    last_times = np.full(len(times), ALWAYS, np.int64)
+    last_times[times.lengths > 0] = times.last(1).values
+    return last_times
+
+
+def _article_rows(id_lists: pl.Series, assembly: Assembly) -> Ragged:
+    parts = []
+    for batch in batches(list_lengths(id_lists), IDS_PER_BATCH):
+        parts.append(assembly.article_ids.add_lists(id_lists[batch]))
+    return Ragged.concat(parts)
+
+
+def _labels(rows: pl.DataFrame, candidates: Ragged, assembly: Assembly) -> Array | None:
+    """1 for each candidate that was clicked, or None if the split's clicks are hidden."""
+    if not isinstance(rows.schema.get("article_ids_clicked"), pl.List):
+        return None
+    clicks = _article_rows(rows["article_ids_clicked"], assembly)
+    if not len(clicks.values):
+        return None
+    labels = np.zeros(len(candidates.values), np.int8)
+    for batch in batches(candidates.lengths, IDS_PER_BATCH):
+        shown = _pair_keys(candidates.take(batch))
+        clicked = _pair_keys(clicks.take(batch))
+        labels[candidates.indices(batch)] = np.isin(shown, clicked)
+    return labels
+
+
+def _pair_keys(articles: Ragged) -> Array:
+    """One number for each pair of an impression and an article in it."""
+    return (articles.rows << 32) | articles.values
+
+
+def _was_shown(rows: pl.DataFrame) -> Array | bool:
+    """The test split has made-up lists too, for the challenge's measures beyond accuracy."""
+    if "is_beyond_accuracy" not in rows.columns:
+        return True
+    return ~rows["is_beyond_accuracy"].fill_null(False).to_numpy()
+
+
+def _reads_before(split: _Split) -> Events:
+    """The reads in its histories that came before its first impression."""
+    log = split.log
+    readers = np.repeat(log.history_readers(), log.histories.lengths)
+    reads = Events.of(split.read_times, readers, log.histories.values, PAGEVIEW)
     return reads.take(np.flatnonzero(reads.time < log.time.min()))
-
-
-def read_ebnerd(sources: Sources) -> Dataset:
-    files = sources.by_split("behaviors.parquet")
-    tables = dict.fromkeys(
-        sources.beside(path, "articles.parquet", levels=2) for path in files.values()
-    )
-    assembly = Assembly(pl.concat(_articles(path, sources.label(path)) for path in tables))
-    parsed = {name: _split(path, sources, assembly) for name, path in files.items()}
-    logs = {name: log for name, (log, _) in parsed.items()}
-    # A later split's history repeats the earlier splits' clicks, so only the first one's reads become events.
-    earliest = min(parsed.values(), key=lambda split: split[0].time.min())
-    events = Events.merge(_reads_before(*earliest), *(log.clicks() for log in logs.values()))
-    return assembly.dataset(logs, events, markets={"": "da"}, source="ebnerd")

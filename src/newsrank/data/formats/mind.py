@@ -1,4 +1,8 @@
-"""MIND (Wu et al., ACL 2020): per split, news.tsv and behaviors.tsv, which have no header and no quoting."""
+"""MIND (Wu et al., ACL 2020).
+
+Each split has news.tsv and behaviors.tsv, with no header and no quoting, and perhaps vectors of
+the entities. Files that a spreadsheet has saved again are read too.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -8,223 +12,281 @@ import numpy as np
 import polars as pl
 
 from newsrank.core.errors import UserError
-from newsrank.core.ragged import Ragged, offsets_of
+from newsrank.core.ragged import Array, Ragged, offsets_of
 from newsrank.data.articles import as_articles
 from newsrank.data.assemble import Assembly, Log
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import Events
-from newsrank.data.files import Sources, read_lines, refuse
+from newsrank.data.files import MAX_QUOTED, read_lines, refuse
+from newsrank.data.formats.source_files import SourceFiles
+from newsrank.data.ids import IdIndex
 
-FILES = ("behaviors.tsv", "news.tsv", "entity_embedding.vec", "context_embedding.vec")
-NEWS = (
-    "id",
-    "category",
-    "subcategory",
-    "title",
-    "abstract",
-    "url",
-    "title_entities",
-    "abstract_entities",
-)
-BEHAVIORS = ("id", "user", "time", "history", "shown")
+BEHAVIORS_FILE = "behaviors.tsv"
+NEWS_FILE = "news.tsv"
+ENTITY_FILE = "entity_embedding.vec"
+CONTEXT_FILE = "context_embedding.vec"
+FILES = (BEHAVIORS_FILE, NEWS_FILE, ENTITY_FILE, CONTEXT_FILE)
+
+_TEXT_COLUMNS = ("title", "abstract", "url", "title_entities", "abstract_entities")
+NEWS_COLUMNS = ("id", "category", "subcategory", *_TEXT_COLUMNS)
+MIN_NEWS_COLUMNS = 4  # up to the title
+BEHAVIORS_COLUMNS = ("id", "user", "time", "history", "shown")
+
+# The ends of a candidate's id, in a split with labels.
+CLICKED = "-1"
+NOT_CLICKED = "-0"
+
 TIME_FORMAT = "%m/%d/%Y %I:%M:%S %p"
-_RESAVED_TIMES = (
+_SPREADSHEET_TIME_FORMATS = (
     "%m/%d/%Y %H:%M:%S",
     "%m/%d/%Y %H:%M",
     "%m/%d/%Y %I:%M %p",
     "%Y-%m-%d %H:%M:%S",
     "%Y-%m-%dT%H:%M:%S",
 )
+_EARLIEST_YEAR = 1970
+
+# A spreadsheet quotes each cell that holds a quote, and doubles that. MIND never does.
+_QUOTED_BY_SPREADSHEET = r'^"([^"]*""(?:[^"]|"")*)"$'
 _ENTITY = pl.Struct(
     {"Label": pl.String, "WikidataId": pl.String, "SurfaceForms": pl.List(pl.String)}
 )
 
 
-def _rows(path: Path, label: Path, columns: Sequence[str], least: int) -> Iterator[pl.DataFrame]:
-    count = 0
+def read_mind(sources: SourceFiles) -> Dataset:
+    behaviors = sources.by_split(BEHAVIORS_FILE)
+    train_first = sorted(behaviors, key=lambda split: split != "train")
+    news_files = [sources.beside(behaviors[split], NEWS_FILE) for split in train_first]
+    assembly = Assembly(pl.concat(_read_news(path, sources.label(path)) for path in news_files))
+    logs = {}
+    for split, path in behaviors.items():
+        logs[split] = _read_behaviors(path, sources.label(path), assembly)
+    entities = _read_entities(sources)
+    events = Events.merge(*(log.clicks() for log in logs.values()))
+    return assembly.dataset(logs, events, markets={"": "en"}, entities=entities, source="mind")
+
+
+def _read_tsv(
+    path: Path, label: Path, columns: Sequence[str], min_columns: int
+) -> Iterator[pl.DataFrame]:
+    """Batches of rows, with `line` and the columns as text. A cell that a row lacks is ""."""
+    cells = pl.col("cells")
+    has_too_few = pl.col("count") < min_columns
+    has_too_many = cells.list.slice(len(columns)).list.join("").str.contains(r"\S")
+    problem = (
+        f"this row has {{count}} columns, but MIND's has {len(columns)}, separated by tabs: "
+        f"{', '.join(columns)}. Mend the row."
+    )
+    named_cells = {name: cells.list.get(at, null_on_oob=True) for at, name in enumerate(columns)}
+
+    row_count = 0
     for lines in read_lines(path, label):
-        rows = lines.select("line", cells=pl.col("text").str.split("\t")).with_columns(
-            n=pl.col("cells").list.len()
-        )
-        extra = pl.col("cells").list.slice(len(columns)).list.join("").str.contains(r"\S")
-        expected = f"MIND's has {len(columns)}, separated by tabs: {', '.join(columns)}"
-        refuse(
-            rows,
-            (pl.col("n") < least) | extra,
-            label,
-            f"this row has {{n}} columns, but {expected}. Mend the row.",
-        )
-        cells = (
-            pl.col("cells").list.get(at, null_on_oob=True).alias(name)
-            for at, name in enumerate(columns)
-        )
-        count += len(rows)
-        yield rows.select("line", *cells).with_columns(
-            pl.exclude("line").fill_null("").str.strip_chars()
-        )
-    if not count:
+        rows = lines.select("line", cells=pl.col("text").str.split("\t"))
+        rows = rows.with_columns(count=cells.list.len())
+        refuse(rows, has_too_few | has_too_many, label, problem)
+        rows = rows.select("line", **named_cells)
+        row_count += len(rows)
+        yield rows.with_columns(pl.col(columns).fill_null("").str.strip_chars())
+    if not row_count:
         raise UserError(f"{label} is empty. Get a fresh copy.")
 
 
-def _entities(rows: pl.DataFrame, column: str, label: Path) -> pl.Series:
-    text = rows[column].replace("", "[]")
+# news.tsv
+
+
+def _read_news(path: Path, label: Path) -> pl.DataFrame:
+    rows = pl.concat(_read_tsv(path, label, NEWS_COLUMNS, MIN_NEWS_COLUMNS))
+    refuse(rows, pl.col("id") == "", label, "the article has no id. Add one, or delete the row.")
+
+    # A spreadsheet may have a caption: some words in the first cell, and nothing else.
+    has_first_cell_only = pl.all_horizontal(pl.col(NEWS_COLUMNS[1:]) == "")
+    is_caption = has_first_cell_only & pl.col("id").str.contains(" ")
+    rows = rows.filter(~is_caption)
+
+    url_holds_entities = pl.col("url").str.starts_with("[")
+    problem = "a column is missing before the entities. Mend the row."
+    refuse(rows, url_holds_entities, label, problem)
+    rows = rows.with_columns(_unquoted(column) for column in _TEXT_COLUMNS)
+
+    in_title = _parse_entities(rows, "title_entities", label)
+    in_abstract = _parse_entities(rows, "abstract_entities", label)
+    entities = in_title.list.concat(in_abstract)
+    entity = pl.element().struct
+    entity_id = entity["WikidataId"].fill_null("")
+    mention = pl.coalesce(entity["SurfaceForms"].list.first(), entity["Label"], pl.lit(""))
+    rows = rows.with_columns(
+        entities=entities.list.eval(entity_id), mentions=entities.list.eval(mention)
+    )
+    return as_articles(rows)
+
+
+def _unquoted(column: str) -> pl.Expr:
+    inside_quotes = pl.col(column).str.extract(_QUOTED_BY_SPREADSHEET)
+    undoubled = inside_quotes.str.replace_all('""', '"', literal=True)
+    return pl.coalesce(undoubled, column).alias(column)
+
+
+def _parse_entities(rows: pl.DataFrame, column: str, label: Path) -> pl.Series:
+    cells = rows[column].replace("", "[]")
     try:
-        return text.str.json_decode(pl.List(_ENTITY))
-    except pl.exceptions.PolarsError:
+        return cells.str.json_decode(pl.List(_ENTITY))
+    except pl.exceptions.PolarsError:  # it doesn't say which row, so look for that
         problem = f"{column} is not a JSON list of entities. Mend it, or write []."
-        refuse(rows, pl.Series([not _is_entity_list(cell) for cell in text]), label, problem)
+        is_bad = pl.Series([not _is_entity_list(cell) for cell in cells])
+        refuse(rows, is_bad, label, problem)
         raise UserError(f"{label}: {problem}") from None
 
 
 def _is_entity_list(text: str) -> bool:
     try:
-        return text.startswith("[") and all(isinstance(entity, dict) for entity in json.loads(text))
+        entities = json.loads(text)
     except ValueError:
         return False
+    return text.startswith("[") and all(isinstance(entity, dict) for entity in entities)
 
 
-def _news(path: Path, label: Path) -> pl.DataFrame:
-    rows = pl.concat(_rows(path, label, NEWS, least=4))
-    refuse(rows, pl.col("id") == "", label, "the article has no id. Add one, or delete the row.")
-    rows = rows.filter(
-        pl.any_horizontal(pl.col(NEWS[1:]) != "") | ~pl.col("id").str.contains(" ")
-    )  # a caption
-    refuse(
-        rows,
-        pl.col("url").str.starts_with("["),
-        label,
-        "a column is missing before the entities. Mend the row.",
-    )
-    for name in NEWS[
-        3:
-    ]:  # a spreadsheet quotes each cell that holds a quote, and doubles that; MIND never does
-        inner = (
-            pl.col(name)
-            .str.extract(r'^"([^"]*""(?:[^"]|"")*)"$')
-            .str.replace_all('""', '"', literal=True)
-        )
-        rows = rows.with_columns(pl.coalesce(inner, name).alias(name))
-    found = _entities(rows, "title_entities", label).list.concat(
-        _entities(rows, "abstract_entities", label)
-    )
-    entity = pl.element().struct
-    ids = found.list.eval(entity["WikidataId"].fill_null(""))
-    mentions = found.list.eval(
-        pl.coalesce(entity["SurfaceForms"].list.first(), entity["Label"], pl.lit(""))
-    )
-    return as_articles(rows.with_columns(entities=ids, mentions=mentions))
+# The entities' vectors
 
 
-def _vectors(sources: Sources, name: str, column: str) -> pl.DataFrame | None:
-    tables, width = [], None
-    for path in sources.named(name):
-        for lines in read_lines(path, sources.label(path)):
-            cells = pl.col("text").str.extract_all(r"\S+")
-            numbers = cells.list.slice(1).cast(pl.List(pl.Float32), strict=False)
-            rows = lines.select("line", cells.list.first().alias("id"), numbers.alias(column))
+def _read_entities(sources: SourceFiles) -> pl.DataFrame | None:
+    entities = _read_vectors(sources, ENTITY_FILE, "vector")
+    if entities is None:
+        return None
+    contexts = _read_vectors(sources, CONTEXT_FILE, "context")
+    if contexts is None:
+        return entities
+    return entities.join(contexts, on="id", how="left", maintain_order="left")
+
+
+def _read_vectors(sources: SourceFiles, file_name: str, column: str) -> pl.DataFrame | None:
+    """The ids and vectors in every file of that name. The first row sets the width."""
+    cells = pl.col("text").str.extract_all(r"\S+")
+    entity_id = cells.list.first().alias("id")
+    numbers = cells.list.slice(1).cast(pl.List(pl.Float32), strict=False).alias(column)
+    vector = pl.col(column).list
+
+    tables = []
+    width = 0
+    for path in sources.named(file_name):
+        label = sources.label(path)
+        for lines in read_lines(path, label):
+            rows = lines.select("line", entity_id, numbers)
             width = width or rows[column].list.len()[0]
-            bad = (pl.col(column).list.len() != width) | (
-                pl.col(column).list.drop_nulls().list.len() != width
-            )
-            refuse(
-                rows,
-                bad,
-                sources.label(path),
-                f"expected an entity id and {width} numbers. Mend the row.",
-            )
-            tables.append(rows.select("id", pl.col(column).list.to_array(width)))
-    return pl.concat(tables).unique("id", keep="first", maintain_order=True) if tables else None
+            is_bad = (vector.len() != width) | (vector.drop_nulls().list.len() != width)
+            refuse(rows, is_bad, label, f"expected an entity id and {width} numbers. Mend the row.")
+            tables.append(rows.select("id", vector.to_array(width)))
+    if not tables:
+        return None
+    return pl.concat(tables).unique("id", keep="first", maintain_order=True)
 
 
-def _behaviors(path: Path, label: Path, assembly: Assembly) -> Log:
-    batches, candidates, labels, histories = [], [], [], []
-    seen = pl.DataFrame(
-        schema={"key": pl.UInt64}
-    )  # a reader's history is repeated on each of their rows
-    labelled = None
-    for rows in _rows(path, label, BEHAVIORS, least=5):
-        rows = rows.with_columns(
-            pl.col("user").replace("", None),
-            number=pl.col("id").cast(pl.Int64, strict=False),
-            moment=_times(rows["time"]),
-            key=pl.struct("user", "history").hash(),
-        )
-        refuse(
-            rows,
-            pl.col("number").is_null(),
-            label,
-            "the impression id {id!r} is not a number. Mend the row.",
-        )
-        problem = "the time {time!r} is not like MIND's 11/15/2019 8:55:22 AM. Mend the row."
-        refuse(rows, pl.col("moment").is_null(), label, problem)
-        refuse(
-            rows,
-            pl.col("shown") == "",
-            label,
-            "the impression has no candidates. Mend or delete the row.",
-        )
+# behaviors.tsv
 
-        shown = _words(rows["shown"])
-        offsets = offsets_of(shown.list.len().to_numpy())
-        words = shown.explode(empty_as_null=False)
-        clicked = words.str.ends_with("-1")
-        has_label = (clicked | words.str.ends_with("-0")).to_numpy()
-        labelled = has_label[0] if labelled is None else labelled
-        if (odd := np.flatnonzero(has_label != labelled)[:1]).size:
-            line = rows["line"][int(np.searchsorted(offsets, odd[0], "right")) - 1]
-            raise UserError(
-                f"{label}, line {line}: the candidate {words[int(odd[0])][:60]!r} is unlike the file's first. "
-                "End every candidate with -0 or -1, or none."
-            )
-        candidates.append(
-            Ragged(assembly.article_ids.add(words.str.head(-2) if labelled else words), offsets)
-        )
-        labels.append(clicked.to_numpy().view(np.int8))
 
-        new = rows.unique("key", maintain_order=True).join(
-            seen, on="key", how="anti", maintain_order="left"
-        )
-        histories.append(assembly.article_ids.add_lists(_words(new["history"])))
-        seen = pl.concat([seen, new.select("key")])
+def _read_behaviors(path: Path, label: Path, assembly: Assembly) -> Log:
+    candidates = _Candidates(assembly.article_ids, label)
+    histories = _DistinctHistories(assembly.article_ids)
+    batches = []
+    for rows in _read_tsv(path, label, BEHAVIORS_COLUMNS, len(BEHAVIORS_COLUMNS)):
+        rows = _parse_impressions(rows, label)
+        candidates.add(rows)
+        histories.add(rows)
         batches.append(rows.select("number", "user", pl.col("moment").dt.epoch("us"), "key"))
-    rows = pl.concat(batches).join(seen.with_row_index("history"), on="key", maintain_order="left")
+    rows = pl.concat(batches)
     return Log(
         id=rows["number"].to_numpy(),
         user=assembly.users.add(rows["user"]),
         time=rows["moment"].to_numpy(),
-        candidates=Ragged.concat(candidates),
-        labels=np.concatenate(labels) if labelled else None,
-        history=rows["history"].to_numpy(),
-        histories=Ragged.concat(histories),
+        candidates=Ragged.concat(candidates.parts),
+        labels=np.concatenate(candidates.labels) if candidates.has_labels else None,
+        history=histories.rows_of(rows),
+        histories=Ragged.concat(histories.parts),
     )
 
 
-def _times(text: pl.Series) -> pl.Series:
+def _parse_impressions(rows: pl.DataFrame, label: Path) -> pl.DataFrame:
+    """Adds the id as `number`, the time as `moment`, and a `key` for the reader and history."""
+    rows = rows.with_columns(
+        pl.col("user").replace("", None),
+        number=pl.col("id").cast(pl.Int64, strict=False),
+        moment=_parse_times(rows["time"]),
+        key=pl.struct("user", "history").hash(),
+    )
+    problem = "the impression id {id!r} is not a number. Mend the row."
+    refuse(rows, pl.col("number").is_null(), label, problem)
+    problem = "the time {time!r} is not like MIND's 11/15/2019 8:55:22 AM. Mend the row."
+    refuse(rows, pl.col("moment").is_null(), label, problem)
+    problem = "the impression has no candidates. Mend or delete the row."
+    refuse(rows, pl.col("shown") == "", label, problem)
+    return rows
+
+
+class _Candidates:
+    """Collects a file's candidates and labels, batch by batch."""
+
+    def __init__(self, article_ids: IdIndex, file_label: Path) -> None:
+        self.parts: list[Ragged] = []
+        self.labels: list[Array] = []
+        self.has_labels: bool | None = None  # the file's first candidate decides
+        self._article_ids = article_ids
+        self._file_label = file_label
+
+    def add(self, rows: pl.DataFrame) -> None:
+        lists = _split_on_spaces(rows["shown"])
+        offsets = offsets_of(lists.list.len().to_numpy())
+        words = lists.explode(empty_as_null=False)
+        is_clicked = words.str.ends_with(CLICKED)
+        has_label = (is_clicked | words.str.ends_with(NOT_CLICKED)).to_numpy()
+        if self.has_labels is None:
+            self.has_labels = bool(has_label[0])
+
+        unlike_first = np.flatnonzero(has_label != self.has_labels)
+        if len(unlike_first):
+            at = int(unlike_first[0])
+            row = int(np.searchsorted(offsets, at, "right")) - 1
+            raise UserError(
+                f"{self._file_label}, line {rows['line'][row]}: the candidate "
+                f"{words[at][:MAX_QUOTED]!r} is unlike the file's first. "
+                "End every candidate with -0 or -1, or none."
+            )
+
+        ids = words.str.head(-len(CLICKED)) if self.has_labels else words
+        self.parts.append(Ragged(self._article_ids.add(ids), offsets))
+        self.labels.append(is_clicked.to_numpy().view(np.int8))
+
+
+class _DistinctHistories:
+    """A reader's history is repeated on each of their rows. This parses and keeps it once."""
+
+    def __init__(self, article_ids: IdIndex) -> None:
+        self.parts: list[Ragged] = []
+        self._keys = pl.DataFrame(schema={"key": pl.UInt64})  # one for each history in `parts`
+        self._article_ids = article_ids
+
+    def add(self, rows: pl.DataFrame) -> None:
+        distinct = rows.unique("key", maintain_order=True)
+        new = distinct.join(self._keys, on="key", how="anti", maintain_order="left")
+        self.parts.append(self._article_ids.add_lists(_split_on_spaces(new["history"])))
+        self._keys = pl.concat([self._keys, new.select("key")])
+
+    def rows_of(self, impressions: pl.DataFrame) -> Array:
+        """Which of the histories each impression has."""
+        numbered = self._keys.with_row_index("history")
+        found = impressions.select("key").join(numbered, on="key", maintain_order="left")
+        return found["history"].to_numpy()
+
+
+def _parse_times(text: pl.Series) -> pl.Series:
+    """Null where the text is no time."""
     times = text.str.to_datetime(TIME_FORMAT, time_unit="us", strict=False)
-    for spelling in _RESAVED_TIMES if times.has_nulls() else ():
-        times = times.fill_null(text.str.to_datetime(spelling, time_unit="us", strict=False))
-    return times.set(times.dt.year() < 1970, None)  # %Y also takes a two-digit year
+    if times.has_nulls():
+        for time_format in _SPREADSHEET_TIME_FORMATS:
+            times = times.fill_null(text.str.to_datetime(time_format, time_unit="us", strict=False))
+    has_short_year = times.dt.year() < _EARLIEST_YEAR  # %Y also takes a two-digit year
+    return times.set(has_short_year, None)
 
 
-def _words(text: pl.Series) -> pl.Series:
-    if text.str.contains("  ", literal=True).any():
+def _split_on_spaces(text: pl.Series) -> pl.Series:
+    if text.str.contains("  ", literal=True).any():  # the check is quicker than the cure
         text = text.str.replace_all(" +", " ")
     return text.replace("", None).str.split(" ")
-
-
-def read_mind(sources: Sources) -> Dataset:
-    files = sources.by_split("behaviors.tsv")
-    news = [
-        sources.beside(path, "news.tsv")
-        for _, path in sorted(files.items(), key=lambda item: item[0] != "train")
-    ]
-    assembly = Assembly(pl.concat(_news(path, sources.label(path)) for path in news))
-    logs = {name: _behaviors(path, sources.label(path), assembly) for name, path in files.items()}
-    entities = _vectors(sources, "entity_embedding.vec", "vector")
-    if (
-        entities is not None
-        and (contexts := _vectors(sources, "context_embedding.vec", "context")) is not None
-    ):
-        entities = entities.join(contexts, on="id", how="left", maintain_order="left")
-    events = Events.merge(*(log.clicks() for log in logs.values()))
-    return assembly.dataset(logs, events, markets={"": "en"}, entities=entities, source="mind")
