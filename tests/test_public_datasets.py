@@ -27,41 +27,50 @@ def mind(tmp_path):
 
 @pytest.fixture
 def ebnerd(tmp_path):
-    folder, start = tmp_path / "ebnerd", datetime(2023, 5, 1)
-    for day, name in enumerate(("train", "validation", "test"), 1):
-        (folder / name).mkdir(parents=True)
-        read = {
+    """One reader, with two impressions a day. Article 4 has no row."""
+    folder = tmp_path / "ebnerd"
+    start = datetime(2023, 5, 1)
+    for day, split in enumerate(["train", "validation", "test"], 1):
+        midnight = start + timedelta(days=day)
+        history = {
             "user_id": [5],
             "article_id_fixed": [[1, 2][:day]],
-            "impression_time_fixed": [[start, start + timedelta(1)][:day]],
+            "impression_time_fixed": [[start, start + timedelta(days=1)][:day]],
         }
-        pl.DataFrame(read).write_parquet(folder / name / "history.parquet")
-        rows = {
+        behaviors = {
             "impression_id": [9, 0],
             "user_id": [5, 5],
-            "impression_time": [start + timedelta(day, 60), start + timedelta(day)],
-        }
-        rows |= {
+            "impression_time": [midnight + timedelta(minutes=1), midnight],
             "article_ids_inview": [[3, 4, 1], [2, 3]],
             "article_id": [4, None],
             "age": [40, 40],
         }
-        rows |= (
-            {"is_beyond_accuracy": [False, True]}
-            if name == "test"
-            else {"article_ids_clicked": [[3, 3], [2]]}
-        )
-        pl.DataFrame(rows).write_parquet(folder / name / "behaviors.parquet")
+        if split == "test":
+            behaviors["is_beyond_accuracy"] = [False, True]
+        else:
+            behaviors["article_ids_clicked"] = [[3, 3], [2]]
+        (folder / split).mkdir(parents=True)
+        pl.DataFrame(history).write_parquet(folder / split / "history.parquet")
+        pl.DataFrame(behaviors).write_parquet(folder / split / "behaviors.parquet")
     articles = {
         "article_id": [1, 2, 3],
         "title": ["Én", "To", "Tre"],
         "category": [1, 1, 2],
         "subcategory": [[7], [], [8, 9]],
+        "total_pageviews": [5, 5, 9],
     }
-    pl.DataFrame(articles | {"total_pageviews": [5, 5, 9]}).write_parquet(
-        folder / "articles.parquet"
-    )
+    pl.DataFrame(articles).write_parquet(folder / "articles.parquet")
     return folder
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def lines_in_zip(path, member):
+    with zipfile.ZipFile(path) as archive:
+        return archive.read(member).decode().splitlines()
 
 
 def zipped(folder, inside=""):
@@ -73,8 +82,8 @@ def zipped(folder, inside=""):
 
 
 def test_quotes_and_ids_stay_as_they_are(mind):
-    articles = newsrank.load(mind).articles
-    assert dict(articles.filter(~pl.col("missing")).select("id", "title").iter_rows()) == NEWS
+    articles = newsrank.load(mind).articles.filter(missing=False)
+    assert dict(articles.select("id", "title").iter_rows()) == NEWS
 
 
 def test_quotes_that_a_spreadsheet_doubled_are_undone(mind):
@@ -84,11 +93,13 @@ def test_quotes_that_a_spreadsheet_doubled_are_undone(mind):
 
 def test_an_id_with_no_row_is_reported_and_keeps_its_place(run, mind, tmp_path):
     result = run("import", mind, "-o", tmp_path / "data", "--json")
-    assert result.json["missing_articles"] == 1 and "N9" in result.err
+    assert result.json["missing_articles"] == 1
+    assert "N9" in result.err
     run("train", tmp_path / "data", "--model", "popular", "-o", tmp_path / "model")
     run("predict", tmp_path / "model", tmp_path / "data", "-o", tmp_path / "out.zip")
-    lines = zipfile.ZipFile(tmp_path / "out.zip").read("prediction.txt").decode().splitlines()
-    assert lines[0] == "1 [1,2]" and lines[1] in ("2 [2,1,3]", "2 [3,1,2]")
+    lines = lines_in_zip(tmp_path / "out.zip", "prediction.txt")
+    assert lines[0] == "1 [1,2]"
+    assert lines[1] in ("2 [2,1,3]", "2 [3,1,2]")
 
 
 @pytest.mark.parametrize("inside", ["", "MINDsmall/"])
@@ -117,7 +128,8 @@ def test_a_broken_row_is_named_and_nothing_is_written(run, mind, tmp_path, row):
     with (mind / "dev" / "behaviors.tsv").open("a") as file:
         file.write(row)
     error = run("import", mind, "-o", tmp_path / "out" / "data", status=2).err
-    assert "dev/behaviors.tsv, line 3" in error and "Traceback" not in error
+    assert "dev/behaviors.tsv, line 3" in error
+    assert "Traceback" not in error
     assert not list((tmp_path / "out").glob("*"))
 
 
@@ -178,75 +190,75 @@ def test_a_joined_market_keeps_its_rules_to_itself(mind, tmp_path):
 
 
 def test_an_edited_file_is_read_again(mind):
-    before = newsrank.load(mind).articles["title"][1]
+    assert newsrank.load(mind).articles["title"][1] == "plain"
     write_mind(mind, NEWS | {"N2": "edited"}, train=ROWS, dev=ROWS)
-    assert (before, newsrank.load(mind).articles["title"][1]) == ("plain", "edited")
+    assert newsrank.load(mind).articles["title"][1] == "edited"
 
 
-def test_ebnerd(ebnerd, tmp_path):
+def test_a_damaged_manifest_is_named_and_its_folder_is_kept(simulated, tmp_path):
+    simulated.save(tmp_path / "data")
+    (tmp_path / "data" / "newsrank.json").write_text("{")
+    with pytest.raises(UserError, match="is damaged"):
+        simulated.save(tmp_path / "data", force=True)
+    assert (tmp_path / "data" / "articles.parquet").exists()
+
+
+def test_ebnerds_splits_labels_and_histories(ebnerd):
     data = newsrank.load(ebnerd)
-    train, test, ids = data.splits["train"], data.splits["test"], data.articles["id"]
-    assert list(data.splits) == ["train", "dev", "test"] and test.labels is None
-    assert train.labels.tolist() == [1, 0, 0, 1, 0] and test.exposed.tolist() == [True, False]
+    assert list(data.splits) == ["train", "dev", "test"]
+    assert len(data.events) == 5  # the clicks that a later history repeats count once
+
+    train = data.splits["train"]
+    ids = data.articles["id"]
+    assert train.labels.tolist() == [1, 0, 0, 1, 0]
     assert ids.gather(train.histories("static", 9)[0]).to_list() == ["1"]
     assert ids.gather(train.histories("live", 9)[0]).to_list() == ["1", "2"]
-    assert len(data.events) == 5  # the clicks that a later history repeats count once
+
+    test = data.splits["test"]
+    assert test.labels is None
+    assert test.exposed.tolist() == [True, False]
+
+
+def test_a_submission_for_ebnerd_keeps_the_order_of_its_file(ebnerd, tmp_path):
+    data = newsrank.load(ebnerd)
     newsrank.train(data, "popular").submit(data, tmp_path / "out.zip")
-    assert [
-        line.split()[0]
-        for line in zipfile.ZipFile(tmp_path / "out.zip").read("predictions.txt").splitlines()
-    ] == [
-        b"9",
-        b"0",
-    ]
+    lines = lines_in_zip(tmp_path / "out.zip", "predictions.txt")
+    assert [line.split()[0] for line in lines] == ["9", "0"]
 
 
 def test_downloads_need_the_licence_and_are_cached(run, mind, ebnerd, tmp_path, monkeypatch):
     monkeypatch.setenv("NEWSRANK_CACHE", str(tmp_path / "cache"))
     write_mind(mind, NEWS, test=[("U1", "N1", "N2 N3")])
     files = {f"/MINDlarge_{split}.zip": zipped(mind / split) for split in ("train", "dev", "test")}
-    shutil.copy(
-        ebnerd / "articles.parquet",
-        shutil.move(ebnerd / "test", tmp_path / "hidden" / "test").parent,
-    )
-    files |= {
-        "/ebnerd_large.zip": zipped(ebnerd),
-        "/ebnerd_testset.zip": zipped(tmp_path / "hidden", "ebnerd_testset/"),
-    }
+
+    # EB-NeRD's test split comes in a zip of its own, with the articles again.
+    testset = tmp_path / "testset"
+    shutil.move(ebnerd / "test", testset / "test")
+    shutil.copy(ebnerd / "articles.parquet", testset)
+    files["/ebnerd_large.zip"] = zipped(ebnerd)
+    files["/ebnerd_testset.zip"] = zipped(testset, "ebnerd_testset/")
+
     with file_server(files) as url:
-        assert (
-            "--accept-licence"
-            in run("import", "mind-large", "--mirror", url, "-o", tmp_path / "a", status=2).err
-        )
+        refused = run("import", "mind-large", "--mirror", url, "-o", tmp_path / "no", status=2)
+        assert "--accept-licence" in refused.err
+        options = ["--accept-licence", "--mirror", url, "--json"]
         for name in "mind-large", "ebnerd-large":
-            result = run(
-                "import", name, "--accept-licence", "--mirror", url, "-o", tmp_path / name, "--json"
-            )
+            result = run("import", name, *options, "-o", tmp_path / name)
             assert list(result.json["splits"]) == ["train", "dev", "test"]
-    assert (
-        run("import", "mind-large", "--mirror", url, "-o", tmp_path / "again", "--json").json[
-            "articles"
-        ]
-        == 5
-    )
+
+    cached = run("import", "mind-large", "--mirror", url, "-o", tmp_path / "again", "--json")
+    assert cached.json["articles"] == 5
 
 
 def test_the_licence_can_be_accepted_at_a_prompt(run, mind, tmp_path, monkeypatch):
     monkeypatch.setenv("NEWSRANK_CACHE", str(tmp_path / "cache"))
-    with file_server(
-        {f"/MINDdemo_{split}.zip": zipped(mind / split) for split in ("train", "dev")}
-    ) as url:
-        for answer, status in ("n", 2), ("y", 0):
-            monkeypatch.setattr(
-                "sys.stdin",
-                type("Terminal", (io.StringIO,), {"isatty": lambda _: True})(f"{answer}\n"),
-            )
-            assert (
-                "Microsoft Research"
-                in run(
-                    "import", "mind-demo", "--mirror", url, "-o", tmp_path / "data", status=status
-                ).err
-            )
+    files = {f"/MINDdemo_{split}.zip": zipped(mind / split) for split in ("train", "dev")}
+    with file_server(files) as url:
+        command = ["import", "mind-demo", "--mirror", url, "-o", tmp_path / "data"]
+        for answer, status in [("n", 2), ("y", 0)]:
+            monkeypatch.setattr("sys.stdin", Terminal(f"{answer}\n"))
+            result = run(*command, status=status)
+            assert "Microsoft Research" in result.err
 
 
 @pytest.mark.parametrize(
@@ -263,38 +275,41 @@ def test_a_failed_download_names_its_cause_and_caches_nothing(tmp_path, monkeypa
 def test_markets_join_without_clashes_and_are_reported(run, mind, tmp_path):
     run("import", f"en={mind}", f"da={mind}", "-o", tmp_path / "data")
     data = newsrank.load(tmp_path / "data")
-    assert data.articles["id"].n_unique() == 12 and len(data.users) == 4
-    single = newsrank.train(data, "popular", market="da").evaluate(data)["markets"]
-    assert (single["en"]["auc"], single["da"]["auc"]) == (0.5, 1)
+    assert data.articles["id"].n_unique() == 12
+    assert len(data.users) == 4
+    model = newsrank.train(data, "popular", market="da")
+    markets = model.evaluate(data)["markets"]
+    assert markets["en"]["auc"] == 0.5
+    assert markets["da"]["auc"] == 1
 
 
 def test_xmind_replaces_the_text_and_leaves_untranslated_articles_out(mind, tmp_path):
     (tmp_path / "cmn.tsv").write_text('nid\ttitle\tabstract\nN2\t"他说""好"""\t\nN3\t下雨\t\n')
     data = newsrank.load(mind, xmind=[tmp_path / "cmn.tsv"])
-    assert data.articles["title"].gather(data.splits["dev"].candidates.values).to_list() == [
-        '他说"好"',
-        "下雨",
-    ]
+    shown = data.splits["dev"].candidates.values
+    assert data.articles["title"].gather(shown).to_list() == ['他说"好"', "下雨"]
 
 
 def test_the_simulator_is_seeded_and_has_minds_proportions(simulated, tmp_path):
     newsrank.simulate(tmp_path / "again", scale=0.4)
     train = simulated.splits["train"]
     assert newsrank.load(tmp_path / "again").fingerprint == simulated.fingerprint
-    assert 25 < train.candidates.lengths.mean() < 45 and 1.3 < train.clicked.sums().mean() < 1.7
+    assert 25 < train.candidates.lengths.mean() < 45
+    assert 1.3 < train.clicked.sums().mean() < 1.7
 
 
 @needs_real_logs
-def test_the_real_logs():
-    for name, sizes in ("mind", [4260, 1370]), ("ebnerd", [24724, 10038]):
-        data = newsrank.load(REAL / name)
-        assert [len(split) for split in data.splits.values()] == sizes
-        assert (np.diff(data.events.time) >= 0).all()
+@pytest.mark.parametrize(("name", "sizes"), [("mind", [4260, 1370]), ("ebnerd", [24724, 10038])])
+def test_the_real_logs(name, sizes):
+    data = newsrank.load(REAL / name)
+    assert [len(split) for split in data.splits.values()] == sizes
+    assert (np.diff(data.events.time) >= 0).all()
 
 
 @needs_real_logs
 def test_real_rows_with_entities(tmp_path):
     write_mind(tmp_path, {}, train=ROWS)
     shutil.copy(REAL / "mind-full-rows.tsv", tmp_path / "train" / "news.tsv")
-    articles = newsrank.load(tmp_path).articles.filter(~pl.col("missing"))
-    assert len(articles) == 2000 and (articles["entities"].list.len() > 0).mean() > 0.5
+    articles = newsrank.load(tmp_path).articles.filter(missing=False)
+    assert len(articles) == 2000
+    assert (articles["entities"].list.len() > 0).mean() > 0.5
