@@ -22,7 +22,7 @@ def offsets_of(lengths: Array | Sequence[int]) -> Array:
     return offsets
 
 
-def for_kernel(array: Array, dtype: type | None = None) -> Array:
+def for_kernel(array: Any, dtype: type | None = None) -> Array:
     """Contiguous and writeable: Numba would compile a kernel again for any other kind of array."""
     has_the_type = dtype is None or dtype == array.dtype
     if has_the_type and array.flags.c_contiguous and array.flags.writeable:

@@ -7,6 +7,7 @@ import polars as pl
 
 from newsrank.core.errors import UserError
 from newsrank.data.dataset import Dataset
+from newsrank.data.info import Tally
 from newsrank.data.markets import only_articles
 
 
@@ -28,7 +29,7 @@ def translate(data: Dataset, files: list[Path]) -> Dataset:
     articles = articles.with_columns(
         pl.col("title", "abstract").fill_null(""), missing=~is_translated
     )
-    untranslated = {"count": len(articles) - is_translated.sum(), "examples": []}
+    untranslated = Tally(count=len(articles) - int(is_translated.sum()), examples=[])
     return replace(
         only_articles(data, is_translated.to_numpy()),
         articles=articles.select(data.articles.columns),

@@ -242,4 +242,4 @@ def invent_headline(topic: Topic, subject: str, rng: np.random.Generator) -> str
 
 
 def _pick(choices: Sequence[str], rng: np.random.Generator) -> str:
-    return choices[rng.integers(len(choices))]
+    return choices[int(rng.integers(len(choices)))]

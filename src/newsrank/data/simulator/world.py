@@ -117,8 +117,8 @@ class World:
         """The log-odds of a click, but for a constant."""
         hours = np.maximum(times - self.published[articles], 0) / HOUR
         heat = np.log1p(hours) * HEAT_RISE - np.sqrt(hours) * HEAT_DECAY  # peaks in a few hours
-        interest = self.interests[readers, self.topic[articles]]
-        return np.log(interest + BASE_INTEREST) + self.appeal[articles] + heat
+        log_interest = np.log(self.interests[readers, self.topic[articles]] + BASE_INTEREST)
+        return log_interest + self.appeal[articles] + heat
 
     def impressions(self, readers: Array, times: Array) -> tuple[Ragged, Array]:
         """What each visitor is shown, in random order, and which of it they click."""
@@ -156,8 +156,12 @@ class World:
         newest = published_by_then - 1
 
         rows = np.repeat(np.arange(len(times)), lengths)
-        steps_back = (reach[rows] * self.rng.random(len(rows)) ** RECENCY_BIAS).astype(np.int64)
-        return _distinct_by_row(rows, newest[rows] - steps_back, len(times))
+        articles = newest[rows] - self._draw_steps_back(reach[rows])
+        return _distinct_by_row(rows, articles, len(times))
+
+    def _draw_steps_back(self, reach: Array) -> Array:
+        share_of_reach = self.rng.random(len(reach)) ** RECENCY_BIAS
+        return (reach * share_of_reach).astype(np.int64)
 
     def _shuffled(self, lists: Ragged) -> Ragged:
         order = np.argsort(lists.rows + self.rng.random(len(lists.values)))
