@@ -1,18 +1,46 @@
-"""The built-in models."""
+"""The built-in models, in the order in which `newsrank models` lists them."""
 
 from newsrank.models import baselines, similarity
 from newsrank.models.entries import Cost, register, register_two_tower
 from newsrank.models.live.model import Live, LiveSettings
 from newsrank.models.neural import dkn, dssm, ebnr, feature_models, hifi_ark, lstur, naml, npa, nrms
+from newsrank.models.neural.categories import CategorySettings
 from newsrank.models.neural.fim.model import Fim, FimSettings
 from newsrank.models.settings import Settings
-from newsrank.models.text_encoders import CnnEncoder, SelfAttentionEncoder
+from newsrank.models.text_encoders import CnnEncoder
 from newsrank.models.two_tower import TOWER_DEFAULTS
 from newsrank.models.user_encoders import AttentiveUser, GruUser
 
 CHANCE_BASELINES = ("random", "popular")  # shown beside a result that is no better than chance
-FIM_COST = Cost(operations_per_sample=1.5e9, operations_per_pair=6e7)
 WITH_CATEGORIES = ("category", "subcategory", "title")
+
+
+def _register_fim(name: str, description: str, levels: str) -> None:
+    register(
+        name,
+        description,
+        Fim,
+        FimSettings,
+        cost=Cost(operations_per_sample=1.5e9, operations_per_pair=6e7),
+        levels=levels,
+        fields=WITH_CATEGORIES,
+        tokens=20,
+        epochs=3,
+    )
+
+
+def _register_lstur(name: str, description: str, variant: str) -> None:
+    register_two_tower(
+        name,
+        description,
+        lstur.TitleAndCategories,
+        lstur.LongAndShortTerm,
+        lstur.LsturSettings,
+        variant=variant,
+        fields=WITH_CATEGORIES,
+        filters=300,
+    )
+
 
 register(
     "live",
@@ -23,31 +51,20 @@ register(
     cost=Cost(seconds_per_click=0.003),
     history=200,
 )
-for name, levels, description in (
-    (
-        "fim",
-        "all",
-        "Fine-grained matching of each past click with the candidate, at four levels (Wang et al., 2020)",
-    ),
-    ("fim-first", "first", "FIM on the first convolution's level alone"),
-    ("fim-last", "last", "FIM on the last convolution's level alone"),
-):
-    register(
-        name,
-        description,
-        Fim,
-        FimSettings,
-        cost=FIM_COST,
-        levels=levels,
-        fields=WITH_CATEGORIES,
-        tokens=20,
-        epochs=3,
-    )
+
+_register_fim(
+    "fim",
+    "Fine-grained matching of each past click with the candidate, at four levels "
+    "(Wang et al., 2020)",
+    levels="all",
+)
+_register_fim("fim-first", "FIM on the first convolution's level alone", levels="first")
+_register_fim("fim-last", "FIM on the last convolution's level alone", levels="last")
 
 register_two_tower(
     "nrms",
     "Self-attention over words and over clicks (Wu et al., 2019)",
-    SelfAttentionEncoder,
+    nrms.SelfAttentionEncoder,
     nrms.SelfAttentionUser,
     nrms.NrmsSettings,
 )
@@ -56,17 +73,19 @@ register_two_tower(
     "Attention over title, abstract and categories as views (Wu et al., 2019)",
     naml.MultiViewEncoder,
     AttentiveUser,
-    naml.CategorySettings,
+    CategorySettings,
     fields=(*WITH_CATEGORIES, "abstract"),
 )
-for name, variant, description in (
-    ("lstur", "ini", "A GRU over clicks that starts from the reader's embedding (An et al., 2019)"),
-    ("lstur-con", "con", "LSTUR with the reader's embedding joined to the GRU's last state"),
-):
-    parts = lstur.TitleAndCategories, lstur.LongAndShortTerm, lstur.LsturSettings
-    register_two_tower(
-        name, description, *parts, variant=variant, fields=WITH_CATEGORIES, filters=300
-    )
+_register_lstur(
+    "lstur",
+    "A GRU over clicks that starts from the reader's embedding (An et al., 2019)",
+    variant="ini",
+)
+_register_lstur(
+    "lstur-con",
+    "LSTUR with the reader's embedding joined to the GRU's last state",
+    variant="con",
+)
 register(
     "npa",
     "Attention over words and clicks, with the reader's own queries (Wu et al., 2019)",
@@ -105,26 +124,34 @@ register(
     dssm.Dssm,
     dssm.DssmSettings,
 )
-for name, build, description in (
-    ("libfm", feature_models.LibFm, "A factorisation machine over TF-IDF features (Rendle, 2012)"),
-    (
-        "wide-deep",
-        feature_models.WideDeep,
-        "A linear model plus a network over TF-IDF features (Cheng et al., 2016)",
-    ),
-    (
-        "deepfm",
-        feature_models.DeepFm,
-        "A factorisation machine and a network on shared embeddings (Guo et al., 2017)",
-    ),
-    (
-        "dfm",
-        feature_models.Dfm,
-        "Towers of different depths, fused by attention (Lian et al., 2018)",
-    ),
-):
-    settings = feature_models.FactorSettings if name == "libfm" else feature_models.DeepSettings
-    register(name, description, build, settings, fields=WITH_CATEGORIES)
+register(
+    "libfm",
+    "A factorisation machine over TF-IDF features (Rendle, 2012)",
+    feature_models.LibFm,
+    feature_models.FactorSettings,
+    fields=WITH_CATEGORIES,
+)
+register(
+    "wide-deep",
+    "A linear model plus a network over TF-IDF features (Cheng et al., 2016)",
+    feature_models.WideDeep,
+    feature_models.DeepSettings,
+    fields=WITH_CATEGORIES,
+)
+register(
+    "deepfm",
+    "A factorisation machine and a network on shared embeddings (Guo et al., 2017)",
+    feature_models.DeepFm,
+    feature_models.DeepSettings,
+    fields=WITH_CATEGORIES,
+)
+register(
+    "dfm",
+    "Towers of different depths, fused by attention (Lian et al., 2018)",
+    feature_models.Dfm,
+    feature_models.DeepSettings,
+    fields=WITH_CATEGORIES,
+)
 
 register(
     "similarity",

@@ -23,34 +23,54 @@ __all__ = [
 ]
 
 
-@cache
-def load_plugin(source: str) -> None:
-    """Runs a Python file or module that registers models."""
-    if not source.endswith(".py"):
-        if importlib.util.find_spec(source.partition(".")[0]) is None:
-            raise UserError(
-                f"There is no module {source!r}. Install it, or give the path of a .py file."
-            )
-        importlib.import_module(source)
-        return
-    spec = importlib.util.spec_from_file_location(f"newsrank_plugin_{Path(source).stem}", source)
-    if spec is None or spec.loader is None or not Path(source).is_file():
-        raise UserError(f"There is no plug-in file {source}. Check the path.")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-
-
-@cache
-def _load_installed() -> None:
-    for point in importlib.metadata.entry_points(group="newsrank.models"):
-        point.load()
-
-
 def entries() -> dict[str, Entry]:
-    _load_installed()
+    """Every registered model, by name."""
+    _load_installed_plugins()
     return ENTRIES
 
 
 def entry(name: str) -> Entry:
-    _load_installed()
+    """The model registered under `name`. An unknown name is a `UserError`."""
+    _load_installed_plugins()
     return find_entry(name)
+
+
+@cache
+def load_plugin(source: str) -> None:
+    """Runs a plug-in, once, so that it registers its models.
+
+    Args:
+        source: The path of a .py file, or the name of a module.
+
+    Raises:
+        UserError: There is no such file or module.
+
+    Example:
+        >>> load_plugin("examples/fastformer.py")
+    """
+    if source.endswith(".py"):
+        _run_file(source)
+    else:
+        _import_module(source)
+
+
+def _run_file(path: str) -> None:
+    spec = importlib.util.spec_from_file_location(f"newsrank_plugin_{Path(path).stem}", path)
+    if spec is None or spec.loader is None or not Path(path).is_file():
+        raise UserError(f"There is no plug-in file {path}. Check the path.")
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module  # pydantic looks there for the settings' docstrings
+    spec.loader.exec_module(module)
+
+
+def _import_module(name: str) -> None:
+    package = name.partition(".")[0]
+    if importlib.util.find_spec(package) is None:
+        raise UserError(f"There is no module {name!r}. Install it, or give the path of a .py file.")
+    importlib.import_module(name)
+
+
+@cache
+def _load_installed_plugins() -> None:
+    for entry_point in importlib.metadata.entry_points(group="newsrank.models"):
+        entry_point.load()

@@ -1,5 +1,9 @@
-"""Settings that several models share. Each is declared once; `--set`, TOML files, help and docs come from here."""
+"""Settings that several models share.
 
+Each is declared once: `--set`, TOML files and `newsrank models NAME` all come from here.
+"""
+
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -7,10 +11,14 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from newsrank.core.errors import UserError, unknown
 
 
-def _as_list(value: Any) -> Any:
+def _as_list(value: object) -> object:
+    """The command line gives a list as "a,b", "[a, b]" or a lone number."""
     if isinstance(value, str):
-        return [item.strip(" '\"") for item in value.strip("[]() ").split(",") if item.strip()]
-    return [value] if isinstance(value, int) else value
+        items = value.strip("[]() ").split(",")
+        return [item.strip(" '\"") for item in items if item.strip()]
+    if isinstance(value, int):
+        return [value]
+    return value
 
 
 T = TypeVar("T")
@@ -21,6 +29,14 @@ FieldName = Literal["category", "subcategory", "title", "abstract", "entities"]
 
 
 class Settings(BaseModel):
+    """What every model can be told. The string under a field is its help.
+
+    Example:
+        >>> class MySettings(Settings):
+        ...     smoothing: float = 1.0
+        ...     '''What is added to each count.'''
+    """
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
     )
@@ -30,7 +46,7 @@ class Settings(BaseModel):
     history: int = Field(50, ge=1, le=1000)
     """How many of a reader's newest clicks the model reads."""
     refit: bool = False
-    """End by learning from every labelled split, the newest days too. For production, not for evaluation."""
+    """End by learning from every labelled split, the newest days too. For production only."""
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     """`auto` is CUDA where there is one, else the CPU."""
     memory_gb: float = Field(2, gt=0)
@@ -47,27 +63,40 @@ class Settings(BaseModel):
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> Self:
-        for name in given.keys() - cls.model_fields.keys():
-            raise unknown("setting of this model named", name, cls.model_fields)
+        """Checks what a user gave, and fills in the defaults.
+
+        Args:
+            given: Values by name. They may be spelt as on the command line.
+
+        Raises:
+            UserError: A name is unknown, or a value is not valid.
+        """
+        for name in given:
+            if name not in cls.model_fields:
+                raise unknown("setting of this model named", name, cls.model_fields)
+        values = {name: _none_if_spelt(value) for name, value in given.items()}
         try:
-            return cls(
-                **{
-                    name: None if value in ("none", "None") else value
-                    for name, value in given.items()
-                }
-            )
+            return cls.model_validate(values)
         except ValidationError as error:
-            first = error.errors()[0]
-            problem = first["msg"].removeprefix("Value error, ")
-            setting = (
-                f"The setting {first['loc'][0]}={given.get(str(first['loc'][0]))}"
-                if first["loc"]
-                else "A setting"
-            )
-            raise UserError(f"{setting} is not valid: {problem}.") from None
+            raise UserError(_first_problem(error, given)) from None
+
+
+def _none_if_spelt(value: object) -> object:
+    return None if value in ("none", "None") else value
+
+
+def _first_problem(error: ValidationError, given: Mapping[str, object]) -> str:
+    first = error.errors()[0]
+    problem = first["msg"].removeprefix("Value error, ")
+    if not first["loc"]:
+        return f"A setting is not valid: {problem}."
+    name = str(first["loc"][0])
+    return f"The setting {name}={given.get(name)} is not valid: {problem}."
 
 
 class TextSettings(Settings):
+    """For models that read an article's text."""
+
     fields: Several[FieldName] = ("title",)
     """What the model reads of an article: category, subcategory, title, abstract, entities."""
     tokens: int = Field(30, ge=1, le=200)
@@ -77,8 +106,10 @@ class TextSettings(Settings):
 
 
 class EncoderChoice(Settings):
+    """For models that can use a pretrained language model."""
+
     plm: str | None = None
-    """A Hugging Face encoder's id or folder. `auto` is MiniLM: English for English data, else multilingual."""
+    """A Hugging Face encoder's id or folder. `auto` is English or multilingual MiniLM."""
     layers: Count | None = None
     """Keep only the language model's first layers."""
 
@@ -87,6 +118,8 @@ class EncoderChoice(Settings):
 
 
 class NeuralSettings(TextSettings):
+    """For models that the training loop trains, by gradient descent."""
+
     epochs: int = Field(6, ge=0)
     """The most passes over the training clicks."""
     max_steps: int | None = Field(None, ge=0)
@@ -94,7 +127,7 @@ class NeuralSettings(TextSettings):
     batch_size: Count = 64
     """Clicks per update, over all processes."""
     group: int = Field(3, ge=1, le=64)
-    """Up to this many clicks of one reader share a batch, and so one encoding of their history's articles."""
+    """Up to this many clicks of one reader share a batch, and so one encoding of their history."""
     negatives: int = Field(4, ge=1, le=100)
     """Unclicked articles set against each click."""
     learning_rate: float = Field(1e-3, gt=0)
@@ -102,22 +135,24 @@ class NeuralSettings(TextSettings):
     dropout: Rate = 0.2
     """The share of inputs and states dropped in training."""
     patience: int = Field(4, ge=0)
-    """Stop after this many checks on the last tenth of `train` with no gain; 0 keeps the last weights."""
+    """Stop after this many checks on the end of `train` with no gain; 0 keeps the last weights."""
     checks_per_epoch: int = Field(2, ge=1)
     """How often in an epoch to check for early stopping."""
     reuse_steps: int = Field(0, ge=0)
-    """Reuse a history article's encoding, without gradient, for this many steps (as in SpeedyFeed). 0 is exact."""
+    """Reuse a history article's encoding, without gradient, for this many steps. 0 is exact."""
     checkpoint_seconds: float = Field(60, ge=0)
     """How often to write a checkpoint."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Of training. `auto` is bf16 where the hardware has it and the model gains from it. Scoring is always fp32."""
+    """Of training. `auto` is bf16 where the hardware and the model gain by it. Scoring is fp32."""
     kernels: Literal["auto", "plain"] = "auto"
     """`plain` is plain PyTorch in place of the compiled CPU kernels: slower, with no compiling."""
 
 
 class WordSettings(NeuralSettings):
+    """For models that start from pretrained word vectors."""
+
     words: str = "subwords"
-    """Word vectors: `subwords`, `glove`, `muse`, a text file, or files by language as `en=FILE,da=FILE`."""
+    """Word vectors: `subwords`, `glove`, `muse`, a text file, or by language `en=FILE,da=FILE`."""
     vocabulary: int = Field(400_000, ge=1)
     """How many words to keep from the top of each vector file."""
 
@@ -137,13 +172,17 @@ class PlmSettings(EncoderChoice, WordSettings):
     @model_validator(mode="before")
     @classmethod
     def _defaults_with_plm(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return cls.WITH_PLM | given if given.get("plm") else given
+        if given.get("plm"):
+            return cls.WITH_PLM | given
+        return given
 
 
-def with_defaults(base: type[T], **defaults: Any) -> type[T]:
+def with_defaults(base: type[Settings], defaults: Mapping[str, object]) -> type[Settings]:
     """A settings class like `base`, with other defaults."""
-    changed: Any = type(base.__name__, (base,), {"__module__": base.__module__})
+    changed: type[Settings] = type(base.__name__, (base,), {"__module__": base.__module__})
     for name, default in defaults.items():
+        if name not in changed.model_fields:
+            raise unknown(f"setting of {base.__name__} named", name, changed.model_fields)
         changed.model_fields[name].default = default
     changed.model_rebuild(force=True)
     return changed

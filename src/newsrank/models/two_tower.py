@@ -1,5 +1,9 @@
-"""A two-tower model is a news encoder, a user encoder and a predictor (Wu et al., SIGIR 2021, figure 1)."""
+"""A two-tower model: a news encoder, a user encoder and a predictor.
 
+That is figure 1 of Wu et al., SIGIR 2021. The setting `residual` is not in the paper.
+"""
+
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import polars as pl
@@ -10,9 +14,10 @@ from torch import Tensor, nn
 from newsrank.core.ragged import Array
 from newsrank.data.requests import Requests
 from newsrank.models.base import Model
+from newsrank.models.explanation import WordWeights
+from newsrank.models.predictors import PREDICTORS
 from newsrank.models.prepared import Prepared
 from newsrank.models.settings import Count, PlmSettings, WordSettings
-from newsrank.ops.layers import Linear
 from newsrank.ops.packed import Packed, Table
 
 VECTOR_NORM = 4.0  # cosines times its square are logits of a useful size
@@ -20,15 +25,19 @@ TOWER_DEFAULTS: dict[str, Any] = {"batch_size": 128, "reuse_steps": 50}
 
 
 class TowerSettings(WordSettings):
+    """For two-tower models."""
+
     attention_size: Count = 200
     """The hidden width of additive attention."""
     predictor: Literal["dot", "mlp", "fm"] = "dot"
     """How a reader's and an article's vectors make a score."""
     residual: bool = False
-    """Normalise article vectors and add the history's mean to the reader's: training starts from the mean cosine."""
+    """Start from the mean cosine: normalise articles, and add the history's mean to the reader."""
 
 
 class PlmTowerSettings(PlmSettings, TowerSettings):
+    """For two-tower models that take `--plm`."""
+
     WITH_PLM: ClassVar[dict[str, Any]] = {
         "residual": True,
         "epochs": 2,
@@ -42,112 +51,155 @@ class PlmTowerSettings(PlmSettings, TowerSettings):
 
 
 class NewsEncoder(nn.Module):
-    """Built from (settings, prepared). `forward(features)` gives {"vector": [articles, width]}."""
+    """The tower that makes one vector of an article.
+
+    A subclass is built from `(settings, prepared)`. It sets `width`, and defines `features` and
+    `forward`. For a layer over an article's tokens, `TextEncoder` does most of that.
+
+    Attributes:
+        width: Of an article's vector.
+        label: What results should say besides the model's name.
+
+    Example:
+        >>> class MeanWord(NewsEncoder):
+        ...     def __init__(self, settings, prepared):
+        ...         super().__init__()
+        ...         self.text = Text(settings)
+        ...         self.input = token_input(settings, prepared)
+        ...         self.width = self.input.width
+        ...
+        ...     def features(self, articles):
+        ...         return self.input.features(articles, self.text)
+        ...
+        ...     def forward(self, features):
+        ...         table, tokens = self.input(features)
+        ...         return {"vector": Packed.gathered(table, tokens).mean()}
+    """
 
     width: int
+    label = ""
 
     def features(self, articles: pl.DataFrame) -> Table:
+        """As `Model.features`: all that does not depend on trained weights."""
         raise NotImplementedError
 
-    def word_weights(self, article: pl.DataFrame) -> list[tuple[str, float]]:
+    def forward(self, features: Table) -> Table:
+        """Encodes articles.
+
+        Args:
+            features: Rows of `features`.
+
+        Returns:
+            [articles, width] under "vector". In training, a scalar under "loss" joins the loss.
+        """
+        raise NotImplementedError
+
+    def word_weights(self, article: pl.DataFrame) -> WordWeights:
         """The attention on each token of one article, if the encoder has any."""
         return []
 
 
 class UserEncoder(nn.Module):
-    """Built from (width, settings, prepared). `forward(clicks, users)` gives [requests, width].
+    """The tower that makes one vector of a reader, as wide as an article's.
 
-    `clicks` holds each history's article vectors, oldest first; `users` holds outside ids.
+    A subclass is built from `(width, settings, prepared)`. It defines `forward`, or else
+    `per_candidate`.
+
+    Example:
+        >>> class MeanClick(UserEncoder):
+        ...     def __init__(self, width, settings, prepared):
+        ...         super().__init__()
+        ...         self.project = nn.Linear(width, width)
+        ...
+        ...     def forward(self, clicks, users):
+        ...         return self.project(clicks.mean())
     """
 
+    def forward(self, clicks: Packed, users: Array) -> Tensor:
+        """Encodes readers.
+
+        Args:
+            clicks: The article vectors of each request's history, oldest first. It may be empty.
+            users: Each request's reader, by outside id. An anonymous one is "".
+
+        Returns:
+            [requests, width]
+        """
+        raise NotImplementedError
+
     def per_candidate(self, clicks: Packed, users: Array, candidates: Packed) -> Tensor:
-        """[candidates, width]. Override this to let the reader's vector depend on the candidate."""
+        """Override this to let the reader's vector depend on the candidate.
+
+        Args:
+            clicks: As for `forward`.
+            users: As for `forward`.
+            candidates: The article vectors of each request's candidates.
+
+        Returns:
+            [candidates, width]
+        """
         return candidates.spread(self(clicks, users))
 
     def penalty(self) -> Tensor | float:
+        """A term of the loss that depends on the weights alone."""
         return 0.0
 
 
-class Dot(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-
-    def forward(self, reader: Tensor, article: Tensor) -> Tensor:
-        return (reader * article).sum(1)
+# Each encoder takes its own subclass of `TowerSettings`.
+NewsEncoderBuilder = Callable[[Any, Prepared], NewsEncoder]
+UserEncoderBuilder = Callable[[int, Any, Prepared], UserEncoder]
 
 
-class Mlp(nn.Module):
-    """It is also given the product of the two vectors, which a small network can't learn from few clicks."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(Linear(3 * width, 128), nn.ReLU(), nn.Linear(128, 1))
-        self.product = nn.Parameter(torch.ones(width))
-
-    def forward(self, reader: Tensor, article: Tensor) -> Tensor:
-        return (
-            self.layers(torch.cat([reader, article, reader * article], 1)).squeeze(1)
-            + reader * article @ self.product
-        )
-
-
-class FactorizationMachine(nn.Module):
-    """Over the joined vectors. Both sides start with the same factors, which is near the dot product."""
-
-    def __init__(self, width: int, factors: int = 128) -> None:
-        super().__init__()
-        self.linear = nn.Parameter(torch.zeros(2 * width))
-        self.factors = nn.Parameter(torch.randn(width, factors).repeat(2, 1) / factors**0.5)
-
-    def forward(self, reader: Tensor, article: Tensor) -> Tensor:
-        x = torch.cat([reader, article], 1)
-        return (
-            x @ self.linear
-            + ((x @ self.factors).square().sum(1) - x.square() @ self.factors.square().sum(1)) / 2
-        )
-
-
-PREDICTORS = {"dot": Dot, "mlp": Mlp, "fm": FactorizationMachine}
-
-
-class TwoTower(Model):
-    def __init__(self, settings: TowerSettings, prepared: Prepared, news: Any, user: Any) -> None:
+class TwoTower(Model[TowerSettings]):
+    def __init__(
+        self,
+        settings: TowerSettings,
+        prepared: Prepared,
+        news: NewsEncoderBuilder,
+        user: UserEncoderBuilder,
+    ) -> None:
         super().__init__(settings)
-        self.news: NewsEncoder = news(settings, prepared)
-        self.user: UserEncoder = user(self.news.width, settings, prepared)
-        self.predictor = PREDICTORS[settings.predictor](self.news.width)
-        self.gain = nn.Parameter(torch.zeros(self.news.width)) if settings.residual else None
+        self.news = news(settings, prepared)
+        width = self.news.width
+        self.user = user(width, settings, prepared)
+        self.predictor = PREDICTORS[settings.predictor](width)
+        # How much of the user encoder's vector is added to the history's mean.
+        self.gain = nn.Parameter(torch.zeros(width)) if settings.residual else None
 
     @property
     def label(self) -> str:
-        return getattr(self.news, "label", "")
+        return self.news.label
 
     def features(self, articles: pl.DataFrame) -> Table:
         return self.news.features(articles)
 
     def encode(self, features: Table) -> Table:
         encoded = self.news(features)
-        return encoded | {"vector": self._scaled(encoded["vector"].float())}
-
-    def word_weights(self, article: pl.DataFrame, user: str) -> list[tuple[str, float]]:
-        return self.news.word_weights(article)
-
-    def _scaled(self, vectors: Tensor) -> Tensor:
-        return vectors if self.gain is None else F.normalize(vectors, eps=1e-6) * VECTOR_NORM
-
-    def _articles(self, encoded: Table, requests: Requests) -> tuple[Packed, Packed]:
-        """The vectors of the histories and of the candidates."""
-        return Packed.gathered(encoded["vector"], requests.histories), Packed.gathered(
-            encoded["vector"], requests.candidates
-        )
+        vectors = self._scaled(encoded["vector"].float())
+        return encoded | {"vector": vectors}
 
     def score(self, encoded: Table, requests: Requests) -> Tensor:
-        requests = requests if self.training or len(requests) == 1 else requests.merged()
-        clicks, candidates = self._articles(encoded, requests)
-        reader = self.user.per_candidate(clicks, requests.users, candidates)
+        if not self.training and len(requests) > 1:
+            requests = requests.merged()  # a reader with several requests is encoded once
+        clicks, candidates = self._article_vectors(encoded, requests)
+        readers = self.user.per_candidate(clicks, requests.users, candidates)  # [candidates, width]
         if self.gain is not None:
-            reader = candidates.spread(clicks.mean()) + self.gain * reader
-        return self.predictor(reader, candidates.values)
+            readers = candidates.spread(clicks.mean()) + self.gain * readers
+        return self.predictor(readers, candidates.values)
+
+    def word_weights(self, article: pl.DataFrame, user: str) -> WordWeights:
+        return self.news.word_weights(article)
 
     def penalty(self) -> Tensor | float:
         return self.user.penalty()
+
+    def _scaled(self, vectors: Tensor) -> Tensor:
+        if not self.settings.residual:
+            return vectors
+        return F.normalize(vectors, eps=1e-6) * VECTOR_NORM
+
+    def _article_vectors(self, encoded: Table, requests: Requests) -> tuple[Packed, Packed]:
+        """Those of the histories, and those of the candidates."""
+        clicks = Packed.gathered(encoded["vector"], requests.histories)
+        candidates = Packed.gathered(encoded["vector"], requests.candidates)
+        return clicks, candidates

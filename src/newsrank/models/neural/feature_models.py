@@ -1,14 +1,19 @@
 """Models over TF-IDF features of the history and of the candidate.
 
-LibFM (Rendle, 2012), Wide & Deep (Cheng et al., 2016), DeepFM (Guo et al., 2017) and DFM (Lian et al., IJCAI 2018).
+LibFM (Rendle, 2012), Wide & Deep (Cheng et al., 2016), DeepFM (Guo et al., 2017) and DFM (Lian et
+al., IJCAI 2018).
 
-A history's features are the mean of its articles', so every first layer runs once per article. Terms that depend on
-the history alone are the same for all its candidates, and are left out. A term starts with the same embedding on both
-sides, so that shared words count from the first step. Deviations: Adam and the softmax loss train all four; the deep
-parts also see the product of the two embeddings.
+A history's features are the mean of its articles', so every first layer runs once per article.
+Terms that depend on the history alone are the same for all its candidates, and are left out. A term
+starts with the same embedding on both sides, so that shared words count from the first step.
+
+Deviations:
+- Adam and the softmax loss train all four.
+- The deep parts also see the product of the two embeddings.
 """
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import polars as pl
 import torch
@@ -16,13 +21,14 @@ from torch import Tensor, nn
 
 from newsrank.data.requests import Requests
 from newsrank.models.base import Model
-from newsrank.models.neural.sparse_features import Bag, TfIdf
+from newsrank.models.neural.sparse_features import SparseLinear, TfIdf
 from newsrank.models.prepared import Prepared
 from newsrank.models.settings import Count, Several, WordSettings
 from newsrank.ops.layers import Dropout, Linear
 from newsrank.ops.packed import Packed, Table, gather, gather_sum
 
-EMBEDDING_NORM = 2.0
+EMBEDDING_NORM = 2.0  # the expected length of a term's first embedding
+FUSION_WIDTH = 64  # the hidden width of DFM's attention
 
 
 class FactorSettings(WordSettings):
@@ -35,51 +41,60 @@ class DeepSettings(FactorSettings):
     """The widths of the dense layers."""
 
 
-def _dense(widths: list[int], dropout: float) -> nn.Sequential:
-    return nn.Sequential(
-        *(x for a, b in pairwise(widths) for x in (Linear(a, b), nn.ReLU(), Dropout(dropout)))
-    )
+class Channels(NamedTuple):
+    """What a deep part sees. Each is [candidates, factors]."""
+
+    history: Tensor
+    candidate: Tensor
+    product: Tensor
 
 
-class FeatureModel(Model):
-    """The sum of a linear term and whichever of `pairwise` and `deep` a subclass has."""
+def _dense_layers(widths: list[int], dropout: float) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [Linear(inputs, outputs), nn.ReLU(), Dropout(dropout)]
+    return nn.Sequential(*layers)
+
+
+class FeatureModel(Model[FactorSettings]):
+    """The sum of a linear part, a factorisation machine if `pairwise`, and a subclass's `deep`."""
 
     pairwise = False
 
     def __init__(self, settings: FactorSettings, prepared: Prepared) -> None:
         super().__init__(settings)
         self.tfidf = TfIdf(settings, prepared)
-        start = (
-            torch.randn(len(self.tfidf.terms), settings.factors)
-            * EMBEDDING_NORM
-            / settings.factors**0.5
-        )
-        self.read, self.shown, self.wide = (
-            Bag(start),
-            Bag(start.clone()),
-            Bag(torch.zeros(len(start), 1)),
-        )
+        terms = len(self.tfidf.terms)
+        embeddings = torch.randn(terms, settings.factors) * EMBEDDING_NORM / settings.factors**0.5
+        self.read = SparseLinear(embeddings)  # for an article in a history
+        self.shown = SparseLinear(embeddings.clone())  # for a candidate
+        self.wide = SparseLinear(torch.zeros(terms, 1))
 
     def features(self, articles: pl.DataFrame) -> Table:
         return self.tfidf(articles)
 
     def encode(self, features: Table) -> Table:
-        vector, own = self.shown(features), self.wide(features).squeeze(1)
+        shown = self.shown(features)  # [articles, factors]
+        own_score = self.wide(features).squeeze(1)  # [articles]: the same for every reader
         if self.pairwise:  # between the candidate's own terms
-            own = own + (vector.square() - self.shown(features, squared=True)).sum(1) / 2
-        return {"vector": vector, "read": self.read(features), "own": own}
+            square_of_sum = shown.square()
+            sum_of_squares = self.shown(features, squared=True)
+            own_score = own_score + (square_of_sum - sum_of_squares).sum(1) / 2
+        return {"vector": shown, "read": self.read(features), "own": own_score}
 
-    def deep(self, channels: list[Tensor]) -> Tensor | float:
+    def deep(self, channels: Channels) -> Tensor | float:
+        """[candidates]"""
         return 0.0
 
     def score(self, encoded: Table, requests: Requests) -> Tensor:
         candidates = Packed.gathered(encoded["vector"], requests.candidates)
-        reader = candidates.spread(gather_sum(encoded["read"], requests.histories, mode="mean"))
-        product = reader * candidates.values
-        scores = gather(encoded["own"], requests.candidates.values) + self.deep(
-            [reader, candidates.values, product]
-        )
-        return scores + product.sum(1) if self.pairwise else scores
+        histories = gather_sum(encoded["read"], requests.histories, mode="mean")
+        history = candidates.spread(histories)
+        channels = Channels(history, candidates.values, product=history * candidates.values)
+        scores = gather(encoded["own"], requests.candidates.values) + self.deep(channels)
+        if self.pairwise:  # between the history's terms and the candidate's
+            scores = scores + channels.product.sum(1)
+        return scores
 
 
 class LibFm(FeatureModel):
@@ -89,11 +104,13 @@ class LibFm(FeatureModel):
 class WideDeep(FeatureModel):
     def __init__(self, settings: DeepSettings, prepared: Prepared) -> None:
         super().__init__(settings, prepared)
-        self.layers = _dense([3 * settings.factors, *settings.hidden], settings.dropout)
+        joined_width = len(Channels._fields) * settings.factors
+        self.layers = _dense_layers([joined_width, *settings.hidden], settings.dropout)
         self.output = nn.Linear(settings.hidden[-1], 1)
 
-    def deep(self, channels: list[Tensor]) -> Tensor:
-        return self.output(self.layers(torch.cat(channels, 1))).squeeze(1)
+    def deep(self, channels: Channels) -> Tensor:
+        hidden = self.layers(torch.cat(channels, dim=1))
+        return self.output(hidden).squeeze(1)
 
 
 class DeepFm(WideDeep):
@@ -101,24 +118,34 @@ class DeepFm(WideDeep):
 
 
 class Dfm(FeatureModel):
-    """Each channel goes through towers of every depth up to `hidden`'s; attention fuses what they all give."""
+    """Each channel goes through a tower of every depth up to `hidden`'s. Attention fuses them."""
 
     def __init__(self, settings: DeepSettings, prepared: Prepared) -> None:
         super().__init__(settings, prepared)
-        self.depths, width = len(settings.hidden), settings.hidden[-1]
-        shapes = [
-            [settings.factors, *settings.hidden[:depth], width]
-            for _ in range(3)
-            for depth in range(self.depths)
-        ]
-        self.towers = nn.ModuleList(_dense(shape, settings.dropout) for shape in shapes)
-        self.attention = nn.Sequential(Linear(width, 64), nn.Tanh(), nn.Linear(64, 1))
+        self.towers_per_channel = len(settings.hidden)
+        width = settings.hidden[-1]
+        self.towers = nn.ModuleList()
+        for _ in Channels._fields:
+            for depth in range(self.towers_per_channel):
+                widths = [settings.factors, *settings.hidden[:depth], width]
+                self.towers.append(_dense_layers(widths, settings.dropout))
+        self.attention = nn.Sequential(
+            Linear(width, FUSION_WIDTH),
+            nn.Tanh(),
+            nn.Linear(FUSION_WIDTH, 1),
+        )
         self.output = nn.Linear(width, 1)
 
-    def deep(self, channels: list[Tensor]) -> Tensor:
-        outputs = torch.stack(
-            [tower(channels[at // self.depths]) for at, tower in enumerate(self.towers)], 1
-        )
-        return self.output((self.attention(outputs).softmax(1) * outputs).sum(1)).squeeze(1) * len(
-            self.towers
-        )
+    def deep(self, channels: Channels) -> Tensor:
+        outputs = self._tower_outputs(channels)
+        weights = self.attention(outputs).softmax(1)  # [candidates, towers, 1]
+        fused = (weights * outputs).sum(1)
+        return self.output(fused).squeeze(1) * len(self.towers)  # on the scale of their sum
+
+    def _tower_outputs(self, channels: Channels) -> Tensor:
+        """[candidates, towers, width]"""
+        outputs = []
+        for number, tower in enumerate(self.towers):
+            channel = channels[number // self.towers_per_channel]
+            outputs.append(tower(channel))
+        return torch.stack(outputs, dim=1)

@@ -1,4 +1,8 @@
-"""Hi-Fi Ark (Liu et al., IJCAI 2019): a history is pooled into a few archives, and the candidate attends over them."""
+"""Hi-Fi Ark (Liu et al., IJCAI 2019).
+
+Self-attention over a reader's clicks, then several heads that each pool them into one archive. A
+penalty keeps the heads orthogonal. The candidate attends over the archives.
+"""
 
 import torch
 from pydantic import Field
@@ -10,6 +14,8 @@ from newsrank.models.settings import Count
 from newsrank.models.text_encoders import CnnSettings
 from newsrank.models.two_tower import UserEncoder
 from newsrank.ops.packed import Packed
+
+PADDING_LOGIT = -1e9  # finite, so that an empty history gives no NaN
 
 
 class HifiArkSettings(CnnSettings):
@@ -23,21 +29,26 @@ class Archives(UserEncoder):
     def __init__(self, width: int, settings: HifiArkSettings, prepared: Prepared) -> None:
         super().__init__()
         self.heads = nn.Parameter(torch.empty(width, settings.archives).uniform_(-0.1, 0.1))
-        self.weight = settings.orthogonality
+        self.penalty_weight = settings.orthogonality
 
     def archives(self, clicks: Packed) -> Tensor:
         """[requests, archives, width]"""
-        x, mask = clicks.padded()  # [requests, clicks, width]
-        hidden = -1e9 * ~mask
-        x = (x + (x @ x.mT + hidden[:, None]).softmax(2) @ x) * mask[..., None]
-        return (x @ self.heads + hidden[..., None]).softmax(1).mT @ x
+        history, is_click = clicks.padded()  # [requests, clicks, width], [requests, clicks]
+        padding = PADDING_LOGIT * ~is_click
+
+        attention = (history @ history.mT + padding[:, None]).softmax(2)  # between clicks
+        history = (history + attention @ history) * is_click[..., None]
+
+        logits = history @ self.heads + padding[..., None]  # [requests, clicks, archives]
+        return logits.softmax(1).mT @ history
 
     def per_candidate(self, clicks: Packed, users: Array, candidates: Packed) -> Tensor:
         archives = self.archives(clicks)
-        return candidates.unpadded(
-            (candidates.padded()[0] @ archives.mT).softmax(2) @ archives
-        ).values
+        queries, _ = candidates.padded()  # [requests, candidates, width]
+        weights = (queries @ archives.mT).softmax(2)  # [requests, candidates, archives]
+        return candidates.unpadded(weights @ archives).values
 
     def penalty(self) -> Tensor:
-        overlaps = self.heads.T @ self.heads
-        return self.weight * (overlaps - overlaps.diag().diag()).norm()
+        overlaps = self.heads.T @ self.heads  # [archives, archives]
+        off_diagonal = overlaps - overlaps.diag().diag()
+        return self.penalty_weight * off_diagonal.norm()

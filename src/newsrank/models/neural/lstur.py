@@ -1,4 +1,7 @@
-"""LSTUR (An et al., ACL 2019): a GRU over recent clicks, with a long-term embedding of the reader.
+"""LSTUR (An et al., ACL 2019).
+
+An article is its title, through a CNN and attention, joined to its categories' embeddings. A GRU
+over recent clicks gives the reader's short-term interest, and an embedding their long-term one.
 
 Deviation: a masked or unknown reader gets one trained default, where the paper uses zeros.
 """
@@ -11,14 +14,21 @@ from torch import Tensor, nn
 
 from newsrank.core.errors import UserError
 from newsrank.core.ragged import Array
-from newsrank.models.inputs import Lookup, categories, readers
-from newsrank.models.neural.naml import CATEGORIES, CategorySettings
+from newsrank.models.id_embeddings import reader_embedding
+from newsrank.models.neural.categories import (
+    CATEGORY_FIELDS,
+    CategorySettings,
+    category_embeddings,
+    category_features,
+)
 from newsrank.models.prepared import Prepared
 from newsrank.models.settings import Rate
 from newsrank.models.text_encoders import CnnEncoder
 from newsrank.models.two_tower import UserEncoder
 from newsrank.models.user_encoders import Gru
 from newsrank.ops.packed import Packed, Table
+
+CATEGORY_SPREAD = 0.02
 
 
 class LsturSettings(CategorySettings):
@@ -30,41 +40,45 @@ class LsturSettings(CategorySettings):
 
 class TitleAndCategories(CnnEncoder):
     def __init__(self, settings: LsturSettings, prepared: Prepared) -> None:
-        if not (text := [name for name in settings.fields if name not in CATEGORIES]):
+        text_fields = [name for name in settings.fields if name not in CATEGORY_FIELDS]
+        category_fields = [name for name in CATEGORY_FIELDS if name in settings.fields]
+        if not text_fields:
             raise UserError("LSTUR needs some text. Add title to the setting fields.")
-        super().__init__(settings, prepared, text)
-        size, masked = settings.category_width, settings.dropout / 4
-        self.kinds: dict[str, Lookup] = {
-            name: categories(prepared, name, size, masked, 0.02)
-            for name in CATEGORIES
-            if name in settings.fields
-        }
-        self.tables = nn.ModuleDict(self.kinds)
-        self.width += size * len(self.kinds)
+        super().__init__(settings, prepared, text_fields)
+        self.categories = category_embeddings(category_fields, settings, prepared, CATEGORY_SPREAD)
+        # PyTorch does not look for modules in plain dicts.
+        self.tables = nn.ModuleDict(self.categories)
+        self.width += settings.category_width * len(category_fields)
 
     def features(self, articles: pl.DataFrame) -> Table:
-        kinds = {
-            name: torch.from_numpy(kind.find(articles[name])) for name, kind in self.kinds.items()
-        }
-        return super().features(articles) | kinds
+        return super().features(articles) | category_features(self.categories, articles)
 
     def forward(self, features: Table) -> Table:
-        kinds = [kind(features[name].numpy()) for name, kind in self.kinds.items()]
-        return {"vector": torch.cat([self.pool(self.states(features)), *kinds], 1)}
+        categories = []  # each [articles, category width]
+        for name, embedding in self.categories.items():
+            categories.append(embedding(features[name].numpy()))
+        title = self.pool(self.states(features))  # [articles, filters]
+        return {"vector": torch.cat([title, *categories], dim=1)}
 
 
 class LongAndShortTerm(UserEncoder):
     def __init__(self, width: int, settings: LsturSettings, prepared: Prepared) -> None:
         super().__init__()
-        self.joined = settings.variant == "con"
-        long_term = width // 2 if self.joined else width
-        self.gru = Gru(width, width - long_term if self.joined else width)
-        self.readers = readers(prepared, long_term, settings.reader_masking, spread=0)
+        self.variant = settings.variant
+        if self.variant == "con":
+            long_term_width = width // 2
+            short_term_width = width - long_term_width
+        else:
+            long_term_width = width
+            short_term_width = width
+        self.gru = Gru(width, short_term_width)
+        self.readers = reader_embedding(
+            prepared, long_term_width, settings.reader_masking, spread=0
+        )
 
     def forward(self, clicks: Packed, users: Array) -> Tensor:
-        long_term = self.readers(self.readers.find(users))
-        return (
-            torch.cat([self.gru(clicks), long_term], 1)
-            if self.joined
-            else self.gru(clicks, long_term)
-        )
+        long_term = self.readers(self.readers.rows_of(users))  # [requests, long-term width]
+        if self.variant == "con":
+            short_term = self.gru(clicks)
+            return torch.cat([short_term, long_term], dim=1)
+        return self.gru(clicks, first=long_term)

@@ -1,22 +1,26 @@
-"""NPA (Wu et al., KDD 2019): attention over words and over clicks, with queries made from the reader's embedding.
+"""NPA (Wu et al., KDD 2019).
+
+A CNN over an article's words, then attention over those words and over a reader's clicks. Both
+attentions take their query from an embedding of the reader.
 
 Deviation: unknown readers share a default embedding, trained in place of a share of the known ones.
 """
-
-from typing import Any
 
 import numpy as np
 import polars as pl
 from torch import Tensor, nn
 
-from newsrank.core.ragged import Array, Ragged
+from newsrank.core.ragged import Array
 from newsrank.data.requests import Requests
-from newsrank.models.inputs import Lookup, readers
+from newsrank.models.explanation import WordWeights
+from newsrank.models.id_embeddings import IdEmbedding, reader_embedding
 from newsrank.models.prepared import Prepared
 from newsrank.models.settings import Count, Rate
 from newsrank.models.text_encoders import CnnEncoder, CnnSettings
 from newsrank.models.two_tower import PlmTowerSettings, TwoTower, UserEncoder
 from newsrank.ops.packed import Packed, Table, gather, to_device
+
+READER_SPREAD = 0.1
 
 
 class NpaSettings(CnnSettings, PlmTowerSettings):
@@ -27,25 +31,34 @@ class NpaSettings(CnnSettings, PlmTowerSettings):
 
 
 class PersonalQuery(nn.Module):
+    """A reader's query. The one for words and the one for clicks share the reader's embedding."""
+
     def __init__(self, width: int, settings: NpaSettings, prepared: Prepared) -> None:
         super().__init__()
-        self.readers: Lookup = prepared.shared(
-            "readers", lambda: readers(prepared, settings.reader_width, settings.reader_masking)
-        )
-        size = settings.attention_size
+
+        def build_readers() -> IdEmbedding:
+            return reader_embedding(
+                prepared, settings.reader_width, settings.reader_masking, READER_SPREAD
+            )
+
+        self.readers = prepared.shared("readers", build_readers)
         self.layers = nn.Sequential(
-            nn.Linear(settings.reader_width, size),
+            nn.Linear(settings.reader_width, settings.attention_size),
             nn.ReLU(),
-            nn.Linear(size, width, bias=False),
+            nn.Linear(settings.attention_size, width, bias=False),
             nn.Tanh(),
         )
 
     def forward(self, users: Array) -> Tensor:
-        return self.layers(self.readers(self.readers.find(users)))
+        """[users, width]"""
+        embedded = self.readers(self.readers.rows_of(users))
+        return self.layers(embedded)
 
 
-def _weights(items: Packed, queries: Tensor) -> Tensor:
-    return items.softmax((items.values * items.spread(queries)).sum(1))
+def _attention(items: Packed, queries: Tensor) -> Tensor:
+    """[items] weights, from a query per sequence."""
+    logits = (items.values * items.spread(queries)).sum(1)
+    return items.softmax(logits)
 
 
 class PersonalUser(UserEncoder):
@@ -54,54 +67,59 @@ class PersonalUser(UserEncoder):
         self.query = PersonalQuery(width, settings, prepared)
 
     def forward(self, clicks: Packed, users: Array) -> Tensor:
-        return clicks.sum(_weights(clicks, self.query(users)))
+        weights = _attention(clicks, self.query(users))
+        return clicks.sum(weights)
 
 
-class _Unpooled(CnnEncoder):
-    def build_attention(self, settings: Any) -> None:
+class CnnWithoutAttention(CnnEncoder):
+    def build_attention(self, settings: CnnSettings) -> None:
         return None
 
 
 class Npa(TwoTower):
-    """An article has no one vector here: it is encoded as word states, which each reader pools in their own way."""
+    """An article is encoded as its words' states, which each reader pools in their own way.
 
-    news: _Unpooled
+    With a `pooling` other than attention there is no query for words, and an article has one
+    vector as in any two-tower model.
+    """
+
+    news: CnnWithoutAttention
     pairs_per_batch = 1024
 
     def __init__(self, settings: NpaSettings, prepared: Prepared) -> None:
-        super().__init__(settings, prepared, _Unpooled, PersonalUser)
-        self.query = (
-            PersonalQuery(self.news.width, settings, prepared)
-            if settings.pooling == "attention"
-            else None
-        )
+        super().__init__(settings, prepared, CnnWithoutAttention, PersonalUser)
+        self.query: PersonalQuery | None = None
+        if settings.pooling == "attention":
+            self.query = PersonalQuery(self.news.width, settings, prepared)
 
     def encode(self, features: Table) -> Table:
-        return (
-            super().encode(features)
-            if self.query is None
-            else {"words": self.news.states(features)}
-        )
+        if self.query is None:
+            return super().encode(features)
+        return {"words": self.news.states(features)}
 
     def vectors(self, encoded: Table) -> Tensor:
-        return encoded["vector"] if self.query is None else encoded["words"].mean()
-
-    def _articles(self, encoded: Table, requests: Requests) -> tuple[Packed, Packed]:
         if self.query is None:
-            return super()._articles(encoded, requests)
-        lists: tuple[Ragged, Ragged] = requests.histories, requests.candidates
-        words = encoded["words"].take(np.concatenate([x.values for x in lists]))
-        queries = gather(self.query(requests.users), np.concatenate([x.rows for x in lists]))
-        read, shown = self._scaled(words.sum(_weights(words, queries))).split(
-            [len(x.values) for x in lists]
-        )
-        return Packed(read, lists[0].offsets), Packed(shown, lists[1].offsets)
+            return encoded["vector"]
+        return encoded["words"].mean()
 
-    def word_weights(self, article: pl.DataFrame, user: str) -> list[tuple[str, float]]:
+    def word_weights(self, article: pl.DataFrame, user: str) -> WordWeights:
         if self.query is None:
             return []
         words = self.news.states(to_device(self.features(article), self.device))
-        weights = _weights(words, self.query(np.array([user])))
-        return list(
-            zip(self.news.input.pieces(article, self.news.text), weights.tolist(), strict=True)
-        )
+        weights = _attention(words, self.query(np.array([user])))
+        return self.news.with_tokens(article, weights)
+
+    def _article_vectors(self, encoded: Table, requests: Requests) -> tuple[Packed, Packed]:
+        if self.query is None:
+            return super()._article_vectors(encoded, requests)
+        histories = requests.histories
+        candidates = requests.candidates
+        articles = np.concatenate([histories.values, candidates.values])
+        request_of_article = np.concatenate([histories.rows, candidates.rows])
+
+        words = encoded["words"].take(articles)  # [tokens, width]
+        queries = gather(self.query(requests.users), request_of_article)  # [articles, width]
+        vectors = self._scaled(words.sum(_attention(words, queries)))  # [articles, width]
+
+        read, shown = vectors.split([len(histories.values), len(candidates.values)])
+        return Packed(read, histories.offsets), Packed(shown, candidates.offsets)

@@ -1,0 +1,45 @@
+"""A pretrained language model as a part of a model."""
+
+import numpy as np
+import polars as pl
+
+from newsrank.models.prepared import Prepared, TrainingData
+from newsrank.models.settings import EncoderChoice
+from newsrank.text.hub import default_model
+from newsrank.text.language_model import LanguageModel
+from newsrank.text.tokens import Tokens
+
+ARTICLES_FOR_CENTRE = 1024
+
+
+def language_model(
+    settings: EncoderChoice, prepared: Prepared, tune_layers: int, dropout: float = 0
+) -> LanguageModel:
+    """With pretrained weights or, for a saved model, ready for the saved ones."""
+    # Imported here, because transformers takes seconds to import.
+    from newsrank.text.checkpoints import Checkpoint, load_checkpoint
+
+    name = prepared.value("plm", lambda train: _model_id(settings, train))
+    if prepared.train is None:
+        checkpoint = Checkpoint.empty(prepared.values["config"])
+    else:
+        checkpoint, tokenizer = load_checkpoint(name, settings.layers)
+        prepared.values["config"] = checkpoint.config
+        prepared.values["tokenizer"] = tokenizer
+    tokens = Tokens(prepared.values["tokenizer"])
+    return LanguageModel(checkpoint, tokens, tune_layers, dropout).eval()
+
+
+def _model_id(settings: EncoderChoice, train: TrainingData) -> str:
+    if settings.plm is None or settings.plm == "auto":
+        return default_model(train.markets.values())
+    return settings.plm
+
+
+def sample_for_centre(train: TrainingData) -> pl.DataFrame:
+    """A fixed sample of the training articles, for estimating the mean of their states."""
+    articles = train.articles
+    if not articles["missing"].all():
+        articles = articles.filter(~pl.col("missing"))
+    shuffled_rows = np.random.default_rng(0).permutation(len(articles))
+    return articles[shuffled_rows[:ARTICLES_FOR_CENTRE]]
