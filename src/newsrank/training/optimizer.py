@@ -1,5 +1,8 @@
 """Adam, which for embedding tables updates only the rows that a step used."""
 
+from collections import defaultdict
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
@@ -8,69 +11,110 @@ from newsrank.models.base import Model
 from newsrank.text.language_model import LanguageModel
 
 
+class _Update(NamedTuple):
+    """One weight, its gradient, and what Adam remembers of it."""
+
+    weight: Tensor
+    gradient: Tensor
+    mean: Tensor
+    square: Tensor
+    step: Tensor
+
+
 class Adam:
+    """Its dicts go by the weights' names. `state` is flat, as a checkpoint holds it."""
+
     def __init__(self, model: Model) -> None:
-        self.weights = {
+        self.weights: dict[str, Tensor] = {
             name: weight for name, weight in model.named_parameters() if weight.requires_grad
         }
-        self.sparse = {
-            id(x.weight) for x in model.modules() if isinstance(x, nn.Embedding) and x.sparse
-        }
-        pretrained = {
-            id(weight)
-            for x in model.modules()
-            if isinstance(x, LanguageModel)
-            for weight in x.parameters()
-        }
-        settings = model.settings
-        self.rates = {
-            name: settings.plm_learning_rate if id(weight) in pretrained else settings.learning_rate
-            for name, weight in self.weights.items()
-        }
+        self._table_ids = set()
+        pretrained_ids: set[int] = set()
+        for module in model.modules():
+            if isinstance(module, nn.Embedding) and module.sparse:
+                self._table_ids.add(id(module.weight))
+            if isinstance(module, LanguageModel):
+                pretrained_ids.update(id(weight) for weight in module.parameters())
+
+        self.learning_rates: dict[str, float] = {}
         self.state: dict[str, Tensor] = {}
         for name, weight in self.weights.items():
-            self.state |= {
-                f"{name}.mean": torch.zeros_like(weight),
-                f"{name}.square": torch.zeros_like(weight),
-            }
+            if id(weight) in pretrained_ids:
+                self.learning_rates[name] = model.settings.plm_learning_rate
+            else:
+                self.learning_rates[name] = model.settings.learning_rate
+            self.state[f"{name}.mean"] = torch.zeros_like(weight)
+            self.state[f"{name}.square"] = torch.zeros_like(weight)
             self.state[f"{name}.step"] = weight.new_zeros(())
+
+    def is_table(self, weight: Tensor) -> bool:
+        """Whether its gradients are sparse."""
+        return id(weight) in self._table_ids
 
     @torch.no_grad()
     def step(self) -> None:
-        groups: dict[float, list[list[Tensor]]] = {}
+        """Applies the gradients, and clears them."""
+        dense_by_rate: dict[float, list[_Update]] = defaultdict(list)
         for name, weight in self.weights.items():
-            if (grad := weight.grad) is None:
+            gradient = weight.grad
+            if gradient is None:
                 continue
             weight.grad = None
-            mean, square, step = (
-                self.state[f"{name}.{part}"] for part in ("mean", "square", "step")
+            update = _Update(
+                weight,
+                gradient if gradient.is_sparse else gradient.contiguous(),
+                mean=self.state[f"{name}.mean"],
+                square=self.state[f"{name}.square"],
+                step=self.state[f"{name}.step"],
             )
-            if not grad.is_sparse:
-                groups.setdefault(self.rates[name], []).append(
-                    [weight, grad.contiguous(), mean, square, step]
-                )
-                continue
-            rows, values = distinct_rows(grad)
-            used = [table.index_select(0, rows) for table in (weight, mean, square)]
-            _update([[used[0], values, *used[1:], step]], self.rates[name])
-            for table, updated in zip((weight, mean, square), used, strict=True):
-                table.index_copy_(0, rows, updated)
-        for rate, group in groups.items():
-            _update(group, rate)
+            rate = self.learning_rates[name]
+            if gradient.is_sparse:
+                _apply_to_used_rows(update, rate)
+            else:
+                dense_by_rate[rate].append(update)
+        for rate, updates in dense_by_rate.items():
+            _apply(updates, rate)
 
 
-def distinct_rows(grad: Tensor) -> tuple[Tensor, Tensor]:
-    """A sparse gradient's rows and their summed values. Most arrive sorted and distinct, and need no work."""
-    rows = grad._indices()[0]
-    if grad.is_cpu and bool((rows[1:] > rows[:-1]).all()):
-        return rows, grad._values().contiguous()
-    grad = grad.coalesce()
-    return grad.indices()[0], grad.values()
+def _apply_to_used_rows(table: _Update, learning_rate: float) -> None:
+    rows, gradient = _distinct_rows(table.gradient)
+    used = _Update(
+        weight=table.weight.index_select(0, rows),
+        gradient=gradient,
+        mean=table.mean.index_select(0, rows),
+        square=table.square.index_select(0, rows),
+        step=table.step,
+    )
+    _apply([used], learning_rate)
+    table.weight.index_copy_(0, rows, used.weight)
+    table.mean.index_copy_(0, rows, used.mean)
+    table.square.index_copy_(0, rows, used.square)
 
 
-def _update(group: list[list[Tensor]], rate: float) -> None:
-    weights, grads, means, squares, steps = map(list, zip(*group, strict=True))
+def _distinct_rows(gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """A sparse gradient's rows and their summed values."""
+    rows = gradient._indices()[0]
+    # Most arrive sorted and distinct. On a GPU, finding that out would make the host wait.
+    if gradient.is_cpu and bool((rows[1:] > rows[:-1]).all()):
+        return rows, gradient._values().contiguous()
+    summed = gradient.coalesce()
+    return summed.indices()[0], summed.values()
+
+
+def _apply(updates: list[_Update], learning_rate: float) -> None:
     adam(
-        weights, grads, means, squares, [], steps,
-        fused=True, amsgrad=False, beta1=0.9, beta2=0.999, lr=rate, weight_decay=0, eps=1e-8, maximize=False,
-    )  # fmt: skip
+        params=[update.weight for update in updates],
+        grads=[update.gradient for update in updates],
+        exp_avgs=[update.mean for update in updates],
+        exp_avg_sqs=[update.square for update in updates],
+        max_exp_avg_sqs=[],
+        state_steps=[update.step for update in updates],
+        lr=learning_rate,
+        beta1=0.9,
+        beta2=0.999,
+        eps=1e-8,
+        weight_decay=0,
+        amsgrad=False,
+        maximize=False,
+        fused=True,
+    )

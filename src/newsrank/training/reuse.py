@@ -1,6 +1,10 @@
-"""Reuses history articles' encodings from recent steps, as SpeedyFeed does (Xiao et al., arXiv 2102.09268)."""
+"""Reuses history articles' encodings from recent steps.
+
+The idea is SpeedyFeed's (Xiao et al., arXiv 2102.09268).
+"""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,77 +15,100 @@ from newsrank.data.requests import Requests
 from newsrank.ops import distributed
 from newsrank.ops.packed import Packed, Table, concat, take, to_device
 
+# The columns of `RecentEncodings.source`
+_STEP = 0
+_ROW = 1
 
-class Reuse:
-    """Candidates are always encoded afresh. With `steps` 0, so is everything."""
+_THIS_STEP = -1  # sorts before every earlier step
+
+
+class EncodingPlan(NamedTuple):
+    to_encode: Array  # rows of the article table
+    reused: Table | None
+    requests: Requests  # in rows of `to_encode`, followed by those of `reused`
+
+
+class RecentEncodings:
+    """The encodings of the last `steps` steps. Candidates are always encoded afresh."""
 
     def __init__(self, articles: int, steps: int, device: torch.device) -> None:
-        self.steps, self.device = steps, device
-        self.source = np.full(
-            (articles, 2), -1 - steps, np.int64
-        )  # the step that encoded each article, and its row there
-        self.tables: dict[int, Table] = {}
+        self.steps = steps
+        self.device = device
+        self.by_step: dict[int, Table] = {}
+        # For each article, the last step that encoded it, and its row in that step's table.
+        too_long_ago = -1 - steps
+        self.source = np.full((articles, 2), too_long_ago, np.int64)
 
-    def plan(
-        self, requests: Requests, candidates: Array, step: int
-    ) -> tuple[Array, Table | None, Requests]:
-        """The articles to encode, the encodings to reuse, and the requests in rows of those two, joined.
-
-        `candidates` are those of all processes, so that the plan doesn't depend on how many there are.
-        """
+    def plan(self, requests: Requests, candidates: Array, step: int) -> EncodingPlan:
+        """`candidates` are those of all processes, so that their number changes no plan."""
         articles, requests = requests.compact()
-        made = self.source[articles, 0]
-        made[made < step - self.steps] = -1
-        made[np.isin(articles, candidates)] = -1
-        order = np.argsort(made, kind="stable")
-        place, articles, made = np.argsort(order), articles[order], made[order]
-        read, shown = (
-            lists.with_values(place[lists.values])
-            for lists in (requests.histories, requests.candidates)
-        )
-        old = [
-            take(self.tables[at], self.source[articles[made == at], 1])
-            for at in np.unique(made[made >= 0])
-        ]
-        return (
-            articles[made < 0],
-            concat(old) if old else None,
-            replace(requests, histories=read, candidates=shown),
+        encoded_at = self.source[articles, _STEP]
+        encoded_at[encoded_at < step - self.steps] = _THIS_STEP
+        encoded_at[np.isin(articles, candidates)] = _THIS_STEP
+
+        order = np.argsort(encoded_at, kind="stable")
+        articles = articles[order]
+        encoded_at = encoded_at[order]
+        is_reused = encoded_at != _THIS_STEP
+
+        parts = []
+        for earlier_step in np.unique(encoded_at[is_reused]):
+            rows = self.source[articles[encoded_at == earlier_step], _ROW]
+            parts.append(take(self.by_step[earlier_step], rows))
+        return EncodingPlan(
+            to_encode=articles[~is_reused],
+            reused=concat(parts) if parts else None,
+            requests=_renumbered(requests, new_rows=np.argsort(order)),
         )
 
     def keep(self, articles: Array, encoded: Table, step: int) -> None:
-        if self.steps:
-            if distributed.size() > 1:
-                parts = [
-                    part
-                    for part in distributed.collect(
-                        (articles, to_device(encoded, "cpu", detach=True))
-                    )
-                    if len(part[0])
-                ]
-                articles, encoded = (
-                    np.concatenate([rows for rows, _ in parts]),
-                    concat([table for _, table in parts]),
-                )
-            self.tables = {at: table for at, table in self.tables.items() if at > step - self.steps}
-            self.tables[step] = to_device(encoded, self.device, detach=True)
-            self.source[articles, 0], self.source[articles, 1] = step, np.arange(len(articles))
+        """Adds a step's encodings, and drops the oldest. All processes must call it together."""
+        if not self.steps:
+            return
+        if distributed.size() > 1:
+            articles, encoded = _of_all_processes(articles, encoded)
+        self.by_step.pop(step - self.steps, None)
+        self.by_step[step] = to_device(encoded, self.device, detach=True)
+        self.source[articles, _STEP] = step
+        self.source[articles, _ROW] = np.arange(len(articles))
 
     def tensors(self) -> dict[str, Tensor]:
+        """For a checkpoint: "source", "STEP/COLUMN" and, if packed, "STEP/COLUMN/offsets"."""
         saved = {"source": torch.from_numpy(self.source)}
-        for step, table in self.tables.items():
+        for step, table in self.by_step.items():
             for name, column in table.items():
-                saved[f"{step}/{name}"] = column.values if isinstance(column, Packed) else column
+                key = f"{step}/{name}"
                 if isinstance(column, Packed):
-                    saved[f"{step}/{name}/offsets"] = torch.tensor(column.offsets)
+                    saved[key] = column.values
+                    saved[f"{key}/offsets"] = torch.tensor(column.offsets)
+                else:
+                    saved[key] = column
         return saved
 
     def restore(self, saved: dict[str, Tensor]) -> None:
+        """The inverse of `tensors`."""
         self.source = saved["source"].numpy().copy()
-        for key, values in saved.items():
-            if key.count("/") == 1:
-                (step, name), offsets = key.split("/"), saved.get(f"{key}/offsets")
-                values = values.to(self.device, copy=True)
-                self.tables.setdefault(int(step), {})[name] = (
-                    values if offsets is None else Packed(values, offsets.numpy().copy())
-                )
+        column_keys = [key for key in saved if key.count("/") == 1]
+        for key in column_keys:
+            step, name = key.split("/")
+            table = self.by_step.setdefault(int(step), {})
+            values = saved[key].to(self.device, copy=True)
+            offsets = saved.get(f"{key}/offsets")
+            table[name] = values if offsets is None else Packed(values, offsets.numpy().copy())
+
+
+def _renumbered(requests: Requests, new_rows: Array) -> Requests:
+    histories = requests.histories.with_values(new_rows[requests.histories.values])
+    candidates = requests.candidates.with_values(new_rows[requests.candidates.values])
+    return replace(requests, histories=histories, candidates=candidates)
+
+
+def _of_all_processes(articles: Array, encoded: Table) -> tuple[Array, Table]:
+    on_host = to_device(encoded, "cpu", detach=True)
+    all_articles = []
+    all_tables = []
+    for their_articles, their_table in distributed.collect((articles, on_host)):
+        if len(their_articles):
+            all_articles.append(their_articles)
+            all_tables.append(their_table)
+    return np.concatenate(all_articles), concat(all_tables)
