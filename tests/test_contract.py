@@ -1,23 +1,24 @@
-"""The shipped contract suite, on every registered model, on language-model variants and on the example plug-in."""
+"""The shipped contract, on every registered model, on variants and on the example plug-in."""
 
 from helpers import ROOT, TINY
 
 from newsrank.models.registry import entries, load_plugin
 from newsrank.testing import ModelContract
 
-load_plugin(str(ROOT / "examples" / "fastformer.py"))
-CASES = [(name, {}) for name in entries()]
-CASES += [
-    (name, {"plm": TINY, "epochs": 1}) for name in ("ebnr", "naml", "npa", "lstur", "nrms", "fim")
-]
-CASES += [
-    ("nrms", {"plm": TINY, "epochs": 1, "pooling": a, "predictor": b})
-    for a, b in (("cls", "mlp"), ("mean", "fm"))
-]
-CASES += [("live", {"content": "fim"})]
+WITH_PLM = {"plm": TINY, "epochs": 1}
 
-for name, settings in CASES:
-    title = "Test_" + "_".join(
-        [name, *(str(value) for value in settings.values() if value != 1)]
-    ).replace(TINY, "plm")
-    globals()[title] = type(title, (ModelContract,), {"model": name, "settings": settings})
+
+def add_contract(title, model, **settings):
+    """Defines a test class, where pytest will find it."""
+    name = f"Test_{title}"
+    globals()[name] = type(name, (ModelContract,), {"model": model, "settings": settings})
+
+
+load_plugin(str(ROOT / "examples" / "fastformer.py"))
+for model in entries():
+    add_contract(model, model)
+for model in "ebnr", "naml", "npa", "lstur", "nrms", "fim":
+    add_contract(f"{model}_plm", model, **WITH_PLM)
+add_contract("nrms_plm_cls_mlp", "nrms", **WITH_PLM, pooling="cls", predictor="mlp")
+add_contract("nrms_plm_mean_fm", "nrms", **WITH_PLM, pooling="mean", predictor="fm")
+add_contract("live_fim", "live", content="fim")
