@@ -16,8 +16,8 @@ SavedTokenizer = dict[str, Any]  # the content of a tokenizer.json
 MAX_CHARACTERS_PER_TOKEN = 50
 TEXTS_PER_BATCH = 10_000
 
-# What a piece costs in `word_tokenizer`, besides the logarithm of its rank. One piece more costs
-# more than any difference in rank, so the fewest pieces win.
+# What a piece costs in `word_tokenizer`, besides the logarithm of its rank. It is large enough
+# that the rarest word costs less than two common pieces.
 _WORD_COST = 20
 _UNKNOWN_COST = 100.0
 
