@@ -197,13 +197,13 @@ def _labels(rows: pl.DataFrame, candidates: Ragged, assembly: Assembly) -> Array
     for batch in batches(candidates.lengths, IDS_PER_BATCH):
         shown = _pair_keys(candidates.take(batch))
         clicked = _pair_keys(clicks.take(batch))
-        labels[candidates.indices(batch)] = np.isin(shown, clicked)
+        labels[candidates.indices(batch)] = shown.is_in(clicked.implode()).to_numpy()
     return labels
 
 
-def _pair_keys(articles: Ragged) -> Array:
+def _pair_keys(articles: Ragged) -> pl.Series:
     """One number for each pair of an impression and an article in it."""
-    return (articles.rows << 32) | articles.values
+    return pl.Series((articles.rows << 32) | articles.values)
 
 
 def _was_shown(rows: pl.DataFrame) -> Array | bool:
