@@ -24,7 +24,7 @@ def flight(rng, readers, planted):
 
 def intervals(rng, readers, planted):
     looks = (gain(*rates) for rates in flight(rng, readers, planted))
-    return np.array([(look["low"], look["high"]) for look in looks if look["low"] is not None])
+    return np.array([(look.low, look.high) for look in looks if look.low is not None])
 
 
 def measure(flights, planted=0.08):

@@ -108,7 +108,7 @@ def serve(tmp_path, monkeypatch):
             alive = lambda: server.process.poll() is None  # noqa: E731
         else:
             app = create_app(Options(models=list(map(str, models)), port=port, **options))
-            server.desk = app.state.desk
+            server.service = app.state.service
             running = uvicorn.Server(
                 uvicorn.Config(app, port=port, log_config=None, access_log=False)
             )

@@ -15,7 +15,7 @@ from servers import ADMIN_KEY, SITE_KEY, Server, query
 
 import newsrank
 from newsrank.core.time import to_datetime
-from newsrank.serving.http import guard
+from newsrank.serving.http import limits
 
 IDS = [f"a{n}" for n in range(30)]
 
@@ -275,7 +275,7 @@ def test_limits_and_overload(server, monkeypatch):
     ]:
         assert server.post(path, json=body).status_code == 422
     assert server.post("/v1/events", content=b"[" * 100_000).status_code in (400, 422)
-    monkeypatch.setitem(guard.MAX_AT_ONCE, "answers", 1)
+    monkeypatch.setattr(limits, "LISTS", limits.LISTS._replace(max_at_once=1))
     finish = threading.Event()
 
     def slow_body():

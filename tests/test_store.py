@@ -225,7 +225,7 @@ def test_an_outage_gives_503_on_writes_answers_on_reads_and_ends_by_itself(serve
 def test_a_database_that_hangs_holds_up_no_answer(serve, models, postgres, monkeypatch):
     server = serve(models("trending"), store=(url := postgres.new_database()))
     server.publish("a")
-    monkeypatch.setattr("newsrank.serving.http.api.WRITE_SECONDS", 0.5)
+    monkeypatch.setattr("newsrank.serving.state.server.WRITE_SECONDS", 0.5)
     with closing(Database(url)) as database, database.engine.begin() as db:
         db.exec_driver_sql("LOCK TABLE head")
         assert server.put("/v1/articles", json=[{"id": "b", "title": "B"}]).status_code == 503

@@ -2,196 +2,177 @@
 
 import asyncio
 import gc
-import json
-import logging
 import os
 import socket
 import sys
 import tempfile
-import traceback
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
-from datetime import UTC, datetime
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import torch
 import uvicorn
 from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
 
-from newsrank.core.errors import Conflict, NotFound, UserError
+from newsrank.core.errors import UserError
 from newsrank.core.progress import log
 from newsrank.data.load import split_market
-from newsrank.serving.background import Chores
-from newsrank.serving.console import pages
-from newsrank.serving.console.session import NotAllowed
-from newsrank.serving.desk import Desk
+from newsrank.serving.background import BackgroundJobs
+from newsrank.serving.console import routes as console
+from newsrank.serving.console.responses import refusal_page
 from newsrank.serving.http import admin, api
-from newsrank.serving.http.guard import OPEN, Guard
-from newsrank.serving.http.keys import ADMIN, SITE, find_keys
-from newsrank.serving.http.schemas import problem
-from newsrank.serving.metrics import SHARED_FOLDER
+from newsrank.serving.http.context import CONSOLE_PATH
+from newsrank.serving.http.keys import ADMIN_KEY_VARIABLE, SITE_KEY_VARIABLE, find_keys
+from newsrank.serving.http.limits import OPEN_PATHS, AdmissionControl
+from newsrank.serving.http.refusals import REFUSED_ERRORS, json_refusal, refusal_for
+from newsrank.serving.http.timing import RequestTiming
+from newsrank.serving.logs import log_as_json
+from newsrank.serving.metrics import SHARED_FOLDER_VARIABLE
 from newsrank.serving.options import Options
-from newsrank.serving.state.engines import version_of
-from newsrank.serving.state.site import Site
-from newsrank.store.database import UNAVAILABLE, Database
+from newsrank.serving.service import RecommendService
+from newsrank.serving.state.server import ServerState
+from newsrank.serving.state.versions import check_folder
+from newsrank.store.database import Database
 
-_OPTIONS = "NEWSRANK_SERVE_OPTIONS"  # how workers get them
+_OPTIONS_VARIABLE = "NEWSRANK_SERVE_OPTIONS"  # how workers get the options
 SWITCH_SECONDS = 0.0005  # how long a background thread may keep the interpreter from an answer
 SHUTDOWN_SECONDS = 20
-
-
-class JsonLines(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        line = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(),
-            "level": record.levelname.lower(),
-        }
-        line |= {"process": str(record.process), "message": record.getMessage().strip()}
-        if record.exc_info and record.exc_info[0]:  # without its message, which might name a reader
-            line["error"] = record.exc_info[0].__name__
-            line["trace"] = "".join(traceback.format_tb(record.exc_info[2]))
-        return json.dumps(line)
-
-
-def _refuse(request: Request, error: Exception) -> Response:
-    details: dict[str, Any] = {}
-    if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        status, message = (
-            422,
-            "The body is not valid JSON." if first["type"] == "json_invalid" else problem(first),
-        )
-        if (
-            first["type"] != "json_invalid"
-            and len(first["loc"]) > 1
-            and isinstance(first["loc"][1], int)
-        ):
-            details["index"] = first["loc"][1]
-    elif isinstance(error, UserError):
-        status, message = {NotFound: 404, Conflict: 409}.get(type(error), 422), str(error)
-    else:
-        status, message = (
-            503,
-            "The store can't be reached, so this may not have been saved. Send it again.",
-        )
-    if request.url.path.startswith("/console"):
-        return pages.refusal(request, status, message)
-    headers = {"retry-after": "1"} if status == 503 else None
-    return Response(json.dumps({"detail": message} | details), status, headers, "application/json")
+WORKER_SILENCE_SECONDS = 120  # after which a worker is taken for dead
 
 
 def create_app(options: Options) -> FastAPI:
-    site, keys = Site(options), find_keys(Path(options.keys), create=True)
-    desk = Desk(site)
-    chores = Chores(desk)
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        if not site.engines:
-            await site.start()
-        torch.set_num_threads(1)  # requests are small; more cores are used by more workers
-        sys.setswitchinterval(SWITCH_SECONDS)
-        gc.freeze()  # or each full collection walks every model and article
-        chores.start()
-        log.info("Ready on http://%s:%d", options.host, options.port)
-        yield
-        await chores.finish()
-        await site.stop()
-
+    state = ServerState(options)
+    keys = find_keys(Path(options.keys), create=True)
     app = FastAPI(
         title="newsrank",
         version=version("newsrank"),
-        lifespan=lifespan,
+        lifespan=_lifespan,
         redoc_url=None,
         strict_content_type=False,
     )
-    app.state.desk, app.state.chores, app.state.keys = desk, chores, keys
-    for router in api.router, admin.router, pages.router:
+    app.state.service = RecommendService(state)
+    app.state.keys = keys
+    for router in (api.router, admin.router, *console.ROUTERS):
         app.include_router(router)
-    for kind in RequestValidationError, UserError, TimeoutError, *UNAVAILABLE:
-        app.add_exception_handler(kind, _refuse)
-    app.add_exception_handler(NotAllowed, pages.not_allowed)
-    app.add_middleware(Guard, keys=keys, metrics=site.metrics)
-    description = app.openapi()
-    description["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    for path, methods in description["paths"].items():
-        for method in methods.values() if path not in OPEN else ():
-            method["security"] = [{"key": []}]
+    for error_class in REFUSED_ERRORS:
+        app.add_exception_handler(error_class, _refuse)
+    app.add_middleware(AdmissionControl, keys=keys)
+    app.add_middleware(RequestTiming, metrics=state.metrics)  # outermost, so refusals count too
+    _document_keys(app)
     return app
 
 
-def _log_as_json() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(JsonLines())
-    for logger, level in (log, logging.INFO), (logging.getLogger("uvicorn"), logging.WARNING):
-        logger.handlers, logger.propagate = [handler], False
-        logger.setLevel(level)
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    state: ServerState = app.state.service.state
+    if not state.has_started:
+        await state.start()
+    torch.set_num_threads(1)  # requests are small; more cores are used by more workers
+    sys.setswitchinterval(SWITCH_SECONDS)
+    gc.freeze()  # or each full collection walks every model and article
+    jobs = BackgroundJobs(state)
+    jobs.start()
+    log.info("Ready on http://%s:%d", state.options.host, state.options.port)
+    yield
+    await jobs.finish()
+    await state.stop()
 
 
-def worker_app() -> FastAPI:
-    _log_as_json()
-    return create_app(Options.model_validate_json(os.environ[_OPTIONS]))
+def _refuse(request: Request, error: Exception) -> Response:
+    refusal = refusal_for(error)
+    if request.url.path.startswith(CONSOLE_PATH):
+        return refusal_page(request, refusal)
+    return json_refusal(refusal)
 
 
-def _check(options: Options) -> None:
-    """What can be refused before minutes of start-up."""
-    for _, folder in map(split_market, options.models):
-        version_of(Path(folder).expanduser().resolve())
-    for _, url in map(split_market, options.feeds):
-        if not url.startswith(("http://", "https://")):
-            raise UserError(f"--feed {url} is not an http or https address.")
-    try:
-        socket.create_server(
-            (options.host, options.port),
-            family=socket.AF_INET6 if ":" in options.host else socket.AF_INET,
-        ).close()
-    except OSError as error:
-        raise UserError(
-            f"{options.host}:{options.port} can't be listened on ({error.strerror}). Choose another --port."
-        ) from error
-    find_keys(Path(options.keys), create=True)
-    with closing(Database(options.store)):
-        if not (os.environ.get(SITE) and os.environ.get(ADMIN)):
-            log.info("The keys that are not in the environment are in %s", options.keys)
+def _document_keys(app: FastAPI) -> None:
+    """Keys are checked before routing, so FastAPI doesn't know that routes need one."""
+    description = app.openapi()
+    description["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path, operations in description["paths"].items():
+        if path not in OPEN_PATHS:
+            for operation in operations.values():
+                operation["security"] = [{"key": []}]
 
 
 def serve(options: Options) -> None:
-    """Runs until it is stopped."""
-    _log_as_json()
+    """Runs a server until it is stopped.
+
+    Raises:
+        UserError: A model, a feed's address, the port, the keys or the store can't be used.
+    """
+    log_as_json()
     _check(options)
-    settings: dict[str, Any] = {
+    if options.workers > 1:
+        _run_workers(options)
+    else:
+        _run_here(options)
+
+
+def _check(options: Options) -> None:
+    """Refuses what can be refused before minutes of start-up."""
+    for _, folder in map(split_market, options.models):
+        check_folder(Path(folder).expanduser().resolve())
+    for _, url in map(split_market, options.feeds):
+        if not url.startswith(("http://", "https://")):
+            raise UserError(f"--feed {url} is not an http or https address.")
+    _check_port(options.host, options.port)
+    find_keys(Path(options.keys), create=True)
+    Database(options.store).close()
+    if not (os.environ.get(SITE_KEY_VARIABLE) and os.environ.get(ADMIN_KEY_VARIABLE)):
+        log.info("The keys that are not in the environment are in %s", options.keys)
+
+
+def _check_port(host: str, port: int) -> None:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        raise UserError(
+            f"{host}:{port} can't be listened on ({error.strerror}). Choose another --port."
+        ) from error
+
+
+def _uvicorn_settings(options: Options) -> dict:
+    return {
         "host": options.host,
         "port": options.port,
         "timeout_graceful_shutdown": SHUTDOWN_SECONDS,
-    }
-    settings |= {
         "log_config": None,
-        "access_log": False,
+        "access_log": False,  # paths hold readers' ids
         "server_header": False,
         "ws": "none",
-    }  # paths hold readers' ids
-    if options.workers > 1:
-        with tempfile.TemporaryDirectory() as folder:
-            os.environ.update({_OPTIONS: options.model_dump_json(), SHARED_FOLDER: folder})
-            uvicorn.run(
-                f"{__name__}:worker_app",
-                factory=True,
-                workers=options.workers,
-                timeout_worker_healthcheck=120,
-                **settings,
-            )
-        return
-    app = create_app(options)
-    server = uvicorn.Server(uvicorn.Config(app, **settings))
+    }
 
-    async def run() -> None:
-        await (
-            app.state.desk.site.start()
-        )  # here, a mistake in the options is one message, not a failed lifespan
+
+def _run_here(options: Options) -> None:
+    app = create_app(options)
+    server = uvicorn.Server(uvicorn.Config(app, **_uvicorn_settings(options)))
+
+    async def start_and_serve() -> None:
+        # Started here, a mistake in the options is one message, and not a failed lifespan.
+        await app.state.service.state.start()
         await server.serve()
 
     with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
-        runner.run(run())
+        runner.run(start_and_serve())
+
+
+def _run_workers(options: Options) -> None:
+    with tempfile.TemporaryDirectory() as metrics_folder:
+        os.environ[_OPTIONS_VARIABLE] = options.model_dump_json()
+        os.environ[SHARED_FOLDER_VARIABLE] = metrics_folder
+        uvicorn.run(
+            f"{__name__}:worker_app",
+            factory=True,
+            workers=options.workers,
+            timeout_worker_healthcheck=WORKER_SILENCE_SECONDS,
+            **_uvicorn_settings(options),
+        )
+
+
+def worker_app() -> FastAPI:
+    """Uvicorn calls this in each worker's process."""
+    log_as_json()
+    return create_app(Options.model_validate_json(os.environ[_OPTIONS_VARIABLE]))

@@ -1,8 +1,7 @@
 """From a model's scores to the list that a reader gets. Every route, arm and fallback goes through here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,9 +11,10 @@ from newsrank.data.requests import Requests
 from newsrank.ranking.choose import NEW, Visit, best_first, newcomers, offer, top
 from newsrank.ranking.pool import BY_CONTENT, Pool
 from newsrank.serving.rules import Page, Rules
-from newsrank.serving.state.catalog import UNKNOWN
-from newsrank.serving.state.engines import Engine
+from newsrank.serving.state.articles import UNKNOWN
+from newsrank.serving.state.loaded_model import LoadedModel
 from newsrank.signals.state import Signals
+from newsrank.store.answers import Item, Reason
 
 SIMILAR = 0.4  # the cosine to one of the latest reads that counts as the reason
 LATEST = 20
@@ -27,7 +27,7 @@ class Shelf:
 
     def __init__(
         self,
-        engine: Engine,
+        engine: LoadedModel,
         signals: Signals,
         rules: Rules,
         market: str,
@@ -35,18 +35,18 @@ class Shelf:
         max_age: float,
         archive: Pool | None,
     ) -> None:
-        catalog = engine.catalog
+        catalog = engine.articles
         self.engine, self.signals, self.rules, self.time = engine, signals, rules, time
         signals.advance(time)
         self.births = np.full(len(catalog), time + 1)
         known = signals.births(time)[: len(catalog)]
         self.births[: len(known)] = known
-        self.withheld = rules.blocked | (catalog["embargo"] > time)
+        self.withheld = rules.blocked | (catalog.columns.embargo > time)
         self.too_old = time - self.births > rules.age_limit  # by an editor's rule
-        self.available = ~self.withheld & (engine.encoded[: len(catalog)] > 0)
+        self.available = ~self.withheld & (engine.encoded_seq[: len(catalog)] > 0)
         if market:
-            self.available &= (catalog["market"] == catalog.markets.get(market, 0)) | (
-                catalog["market"] == 0
+            self.available &= (catalog.columns.market == catalog.market_codes.get(market, 0)) | (
+                catalog.columns.market == 0
             )
         young = time - self.births <= np.where(
             np.isnan(rules.age_limit), max_age * HOUR, rules.age_limit
@@ -54,7 +54,9 @@ class Shelf:
         self.pool = Pool.of(
             signals, np.flatnonzero(self.available & young & (self.births <= time)), self.births
         )
-        self.narrowed = self.pool.narrowed(catalog["hash"]) if engine.model.costly else self.pool
+        self.narrowed = (
+            self.pool.narrowed(catalog.columns.hash) if engine.model.costly else self.pool
+        )
         self.trending = set(self.pool.rows[_highest(self.pool.trend, TRENDING_RANK, 0.01)].tolist())
         self.archive = None
         if archive is not None and len(self.pool) < ARCHIVE_BELOW:
@@ -77,13 +79,13 @@ class Lister:
 
     shelf: Shelf
     visit: Visit
-    reason: str | None = None
+    reason: Reason | None = None
 
     def __post_init__(self) -> None:
         self.scorer, self.rules, self.catalog = (
             self.shelf.engine.scorer,
             self.shelf.rules,
-            self.shelf.engine.catalog,
+            self.shelf.engine.articles,
         )
 
     def scores(self, request: Requests) -> Array:
@@ -109,9 +111,13 @@ class Lister:
 
     def recommend(
         self, k: int, unwanted: Array, sections: list[int] | None, earlier: list[int], offset: int
-    ) -> list[dict[str, Any]]:
+    ) -> list[Item]:
         """`earlier` are the articles of the `offset` places on the pages before."""
-        page, shelf, section = Page(self.rules, k, earlier), self.shelf, self.catalog["section"]
+        page, shelf, section = (
+            Page(self.rules, k, earlier),
+            self.shelf,
+            self.catalog.columns.section,
+        )
         wanted = (
             np.ones(len(self.catalog), bool) if sections is None else np.isin(section, sections)
         )
@@ -132,7 +138,7 @@ class Lister:
                     self._fill(page, left, size, "archive" if pool is shelf.archive else None)
                 ] = False
                 for name, code in (
-                    self.catalog.sections.items() if page.room and self.rules.caps else ()
+                    self.catalog.section_codes.items() if page.room and self.rules.caps else ()
                 ):
                     if page.is_full(name):
                         wanted[section == code] = False
@@ -146,7 +152,7 @@ class Lister:
         for row, position in list(pins.items())[: page.room]:
             page.add(row, _item(self.catalog.ids[row], 0, "pinned"), max(position, 0))
 
-    def _fill(self, page: Page, pool: Pool, size: int, reason: str | None) -> Array:
+    def _fill(self, page: Page, pool: Pool, size: int, reason: Reason | None) -> Array:
         """Returns the articles that it ranked."""
         request = self.offer(pool, size)
         rows, scores = request.candidates.values, self.scores(request)
@@ -158,7 +164,7 @@ class Lister:
             if not page.room:
                 break
             if not page.refusal(row):
-                why = self.reason or reason or ("new" if row in explored else "")
+                why = self.reason or reason or ("new" if row in explored else "ranked")
                 added.append(
                     (row, _item(self.catalog.ids[row], scores[np.searchsorted(rows, row)], why))
                 )
@@ -166,7 +172,7 @@ class Lister:
         self._give_reasons(added)
         return rows
 
-    def rank(self, candidates: Sequence[str]) -> list[dict[str, Any]]:
+    def rank(self, candidates: Sequence[str]) -> list[Item]:
         """Read and old articles stay, unless a rule says otherwise."""
         rows, shelf = self.catalog.find(candidates), self.shelf
         request = self.visit.request(rows, self.scorer, shelf.signals)
@@ -186,15 +192,15 @@ class Lister:
             if row in self.rules.pins:
                 page.add(row, _item(id, values[at], "pinned"), self.rules.pins[row])
             elif not (too_old[at] or page.refusal(row)):
-                added.append((row, _item(id, values[at], self.reason or "")))
+                added.append((row, _item(id, values[at], self.reason or "ranked")))
                 page.add(*added[-1])
             done.add(id)
         self._give_reasons(added)
         return page.in_order()
 
-    def _give_reasons(self, items: list[tuple[int, dict[str, Any]]]) -> None:
+    def _give_reasons(self, items: list[tuple[int, Item]]) -> None:
         """A quick label. The console has the model's own account."""
-        if not (items := [(row, item) for row, item in items if not item["reason"]]):
+        if not (items := [(row, item) for row, item in items if item["reason"] == "ranked"]):
             return
         rows, latest = np.array([row for row, _ in items]), self.visit.history[-LATEST:]
         latest = latest[latest != UNKNOWN]
@@ -215,7 +221,8 @@ class Lister:
             if boosted[at]:
                 item["reason"] = "boosted"
             elif closest[at] != UNKNOWN:
-                item.update(reason="similar", because=self.catalog.ids[closest[at]])
+                item["reason"] = "similar"
+                item["because"] = self.catalog.ids[closest[at]]
             else:
                 item["reason"] = (
                     "trending"
@@ -226,10 +233,10 @@ class Lister:
                 )
 
 
-def _distinct(first: Array, rest: Array) -> Any:
+def _distinct(first: Array, rest: Array) -> Iterator[int]:
     yield from first.tolist()
     yield from rest[~np.isin(rest, first)].tolist()
 
 
-def _item(id: str, score: float, reason: str) -> dict[str, Any]:
+def _item(id: str, score: float, reason: Reason) -> Item:
     return {"id": id, "score": float(score), "reason": reason}

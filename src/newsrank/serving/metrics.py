@@ -2,49 +2,58 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
-SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # where several workers keep their counts
-_BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1, 5)
+SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"  # where several workers keep their counts
+_LATENCY_BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1, 5)  # seconds
 
 
-class _Gauges:
-    def __init__(self, values: dict[str, tuple[str, float]]) -> None:
-        self.values = values
+class Gauge(NamedTuple):
+    """A value that is read when the metrics are asked for."""
+
+    name: str
+    description: str
+    value: float
+
+
+@dataclass(frozen=True)
+class _GaugeCollector:
+    gauges: list[Gauge]
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        return (
-            GaugeMetricFamily(f"newsrank_{name}", text, value)
-            for name, (text, value) in self.values.items()
-        )
+        for gauge in self.gauges:
+            yield GaugeMetricFamily(f"newsrank_{gauge.name}", gauge.description, gauge.value)
 
 
 class Metrics:
     def __init__(self) -> None:
-        self.registry = CollectorRegistry()
-
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(f"newsrank_{name}", text, labels, registry=self.registry)
-
-        self.requests = counter("requests", "HTTP requests", "route", "status")
-        self.seconds = Histogram(
+        self._registry = CollectorRegistry()
+        self.requests = self._counter("requests", "HTTP requests", "route", "status")
+        self.request_seconds = Histogram(
             "newsrank_request_seconds",
             "Time to answer",
             ["route"],
-            registry=self.registry,
-            buckets=_BUCKETS,
+            registry=self._registry,
+            buckets=_LATENCY_BUCKETS,
         )
-        self.answers = counter("answers", "Lists, by the model that made them", "model")
-        self.fallbacks = counter("fallbacks", "Lists made by trending because a model failed")
-        self.events = counter("events", "Events stored")
-        self.feed_failures = counter("feed_failures", "Feed polls that failed")
-        self.unrecorded = counter(
+        self.answers = self._counter("answers", "Lists, by the model that made them", "model")
+        self.fallbacks = self._counter("fallbacks", "Lists made by trending because a model failed")
+        self.events = self._counter("events", "Events stored")
+        self.feed_failures = self._counter("feed_failures", "Feed polls that failed")
+        self.unrecorded_answers = self._counter(
             "unrecorded_answers", "Answers dropped from the record in a long outage"
         )
 
-    def text(self, gauges: dict[str, tuple[str, float]]) -> bytes:
-        counts = MultiProcessCollector(None) if SHARED_FOLDER in os.environ else self.registry
-        return generate_latest(counts) + generate_latest(_Gauges(gauges))
+    def _counter(self, name: str, description: str, *labels: str) -> Counter:
+        return Counter(f"newsrank_{name}", description, labels, registry=self._registry)
+
+    def as_text(self, gauges: list[Gauge]) -> bytes:
+        """The counts of all workers, and this worker's gauges."""
+        has_other_workers = SHARED_FOLDER_VARIABLE in os.environ
+        counts = MultiProcessCollector(None) if has_other_workers else self._registry
+        return generate_latest(counts) + generate_latest(_GaugeCollector(gauges))

@@ -4,13 +4,15 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from newsrank.core.ragged import Array
 from newsrank.core.time import HOUR
-from newsrank.serving.state.catalog import UNKNOWN, Catalog
+from newsrank.data.rules import Rule
+from newsrank.serving.state.articles import UNKNOWN, ArticleIndex
+from newsrank.store.answers import Item
+from newsrank.store.rules import StoredRule
 from newsrank.text.tokens import letter_grams
 
 SAME_STORY = 0.6  # the share of two titles' letter trigrams that they have in common
@@ -30,9 +32,11 @@ def same_story(a: str, b: str) -> bool:
 class Rules:
     """Of rules that set the same thing, the newest counts. Arrays have a value per row of the catalog."""
 
-    def __init__(self, rows: Sequence[Any], catalog: Catalog, market: str, now: int) -> None:
+    def __init__(
+        self, rows: Sequence[StoredRule], catalog: ArticleIndex, market: str, now: int
+    ) -> None:
         self.catalog = catalog
-        self.blocked, self.boosts = catalog["deleted"] > 0, np.zeros(len(catalog))
+        self.blocked, self.boosts = catalog.columns.deleted > 0, np.zeros(len(catalog))
         self.blocked_ids: set[str] = set()
         self.pins: dict[int, int] = {}  # article: position from 0
         self.caps: dict[str | None, int] = {}
@@ -40,39 +44,39 @@ class Rules:
         ages: dict[str | None, float] = {}
         for row in rows:
             rule = row.rule
-            if rule.get("market", market) == market and (row.expires is None or row.expires > now):
+            if rule.market in (None, market) and row.state_at(now) == "active":
                 self._add(rule, ages)
         self.age_limit = np.full(
             len(catalog), ages.pop(None, np.nan) * HOUR
         )  # NaN where no rule sets one
         for section, hours in ages.items():
-            self.age_limit[self._named({"section": section})] = hours * HOUR
+            self.age_limit[self._named(section, None)] = hours * HOUR
         self.boosted = np.flatnonzero(self.boosts > 0)
 
-    def _named(self, rule: dict[str, Any]) -> Array:
-        if "section" in rule:
-            return np.flatnonzero(
-                self.catalog["section"] == self.catalog.sections.get(rule["section"], -1)
-            )
-        rows = self.catalog.find([rule["article"]])
+    def _named(self, section: str | None, article: str | None) -> Array:
+        if section is not None:
+            code = self.catalog.section_codes.get(section, -1)
+            return np.flatnonzero(self.catalog.columns.section == code)
+        rows = self.catalog.find([article or ""])
         return rows[rows != UNKNOWN]
 
-    def _add(self, rule: dict[str, Any], ages: dict[str | None, float]) -> None:
-        match rule["kind"]:
+    def _add(self, rule: Rule, ages: dict[str | None, float]) -> None:
+        match rule.kind:
             case "block":
-                self.blocked[self._named(rule)] = True
-                self.blocked_ids.add(rule.get("article", ""))
+                self.blocked[self._named(rule.section, rule.article)] = True
+                self.blocked_ids.add(rule.article or "")
             case "boost":
-                self.boosts[self._named(rule)] = rule.get("weight", 1)
-            case "pin":
-                for row in self._named(rule).tolist():
-                    self.pins = {row: rule["position"] - 1} | {
+                weight = 1 if rule.weight is None else rule.weight
+                self.boosts[self._named(rule.section, rule.article)] = weight
+            case "pin" if rule.position is not None:
+                for row in self._named(None, rule.article).tolist():
+                    self.pins = {row: rule.position - 1} | {
                         other: at for other, at in self.pins.items() if other != row
                     }
-            case "cap":
-                self.caps[rule.get("section")] = rule["limit"]
-            case "max_age":
-                ages[rule.get("section")] = rule["hours"]
+            case "cap" if rule.limit is not None:
+                self.caps[rule.section] = rule.limit
+            case "max_age" if rule.hours is not None:
+                ages[rule.section] = rule.hours
             case "one_per_story":
                 self.one_per_story = True
 
@@ -84,8 +88,8 @@ class Page:
         self.rules, self.catalog, self.k = rules, rules.catalog, k
         self.sections: Counter[str] = Counter()
         self.titles = [self.catalog.title(row) for row in earlier] if rules.one_per_story else []
-        self.items: list[dict[str, Any]] = []
-        self.pinned: list[tuple[int, dict[str, Any]]] = []
+        self.items: list[Item] = []
+        self.pinned: list[tuple[int, Item]] = []
 
     @property
     def room(self) -> int:
@@ -104,7 +108,7 @@ class Page:
                 return f"Another article of the same story is listed: {title}"
         return None
 
-    def add(self, row: int, item: dict[str, Any], position: int | None = None) -> None:
+    def add(self, row: int, item: Item, position: int | None = None) -> None:
         self.sections[self.catalog.category(row)] += 1
         if self.rules.one_per_story:
             self.titles.append(self.catalog.title(row))
@@ -113,7 +117,7 @@ class Page:
         else:
             self.pinned.append((position, item))
 
-    def in_order(self) -> list[dict[str, Any]]:
+    def in_order(self) -> list[Item]:
         items, taken = self.items.copy(), -1
         for position, item in sorted(self.pinned, key=lambda pin: pin[0]):
             taken = max(position, taken + 1)

@@ -1,6 +1,8 @@
-"""The tables. Times are microseconds since 1970, in UTC. `seq` orders every change that a worker must follow."""
+"""The tables.
 
-from typing import Any
+Times are microseconds since 1970, in UTC. `seq` orders every change that a worker must follow.
+The `id` of a rule, a deployment or a flight is the seq of the write that made it.
+"""
 
 from sqlalchemy import (
     JSON,
@@ -18,79 +20,138 @@ from sqlalchemy import (
 
 metadata = MetaData()
 
-
-def _table(
-    name: str, key: tuple[str, ...], indexed: tuple[str, ...] = (), /, **columns: Any
-) -> Table:
-    made = (
-        Column(x, kind, primary_key=x in key, index=x in indexed or None, autoincrement=False)
-        for x, kind in columns.items()
-    )
-    return Table(name, metadata, *made)
-
-
-# One row. `control` is the seq of the last change to the rules, models or flights.
-head = _table("head", ("salt",), salt=Text, seq=BigInteger, control=BigInteger)
-articles = _table(
-    "articles", ("id",), ("seq",),
-    id=Text, seq=BigInteger, title=Text, abstract=Text, category=Text, subcategory=Text, url=Text, market=Text,
-    entities=JSON, mentions=JSON, published=BigInteger, born=BigInteger, deleted=Boolean,
-)  # fmt: skip
-events = _table(
-    "events", ("id",), ("seq", "reader", "received"),
-    id=Text, seq=BigInteger, kind=SmallInteger, reader=Text, article=Text, time=BigInteger, request_id=Text,
-    received=BigInteger,
-)  # fmt: skip
-# `key` is a salted hash of the reader's id.
-erasures = _table("erasures", ("key",), ("seq",), key=BigInteger, seq=BigInteger, time=BigInteger)
-snapshots = _table(
-    "snapshots", ("kind", "part"), kind=Text, part=Integer, seq=BigInteger, content=LargeBinary
+# One row, which every write locks.
+head = Table(
+    "head",
+    metadata,
+    Column("salt", Text, primary_key=True),
+    Column("seq", BigInteger),
+    Column("control", BigInteger),  # the seq of the last change to rules, models or flights
 )
-seeds = _table("seeds", ("fingerprint",), fingerprint=Text)
-answers = _table(
-    "answers", ("request_id",), ("time", "reader"),
-    request_id=Text, time=BigInteger, reader=Text, market=Text, route=Text, model=Text, version=Text, flight=BigInteger,
-    arm=Text, milliseconds=Float, failed=Boolean, has_pins=Boolean, items=JSON,
-)  # fmt: skip
-assignments = _table(
+
+articles = Table(
+    "articles",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("seq", BigInteger, index=True),
+    Column("title", Text),
+    Column("abstract", Text),
+    Column("category", Text),
+    Column("subcategory", Text),
+    Column("url", Text),
+    Column("market", Text),
+    Column("entities", JSON),
+    Column("mentions", JSON),
+    Column("published", BigInteger),
+    Column("born", BigInteger),
+    Column("deleted", Boolean),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("seq", BigInteger, index=True),
+    Column("kind", SmallInteger),
+    Column("reader", Text, index=True),
+    Column("article", Text),
+    Column("time", BigInteger),
+    Column("request_id", Text),
+    Column("received", BigInteger, index=True),
+)
+
+erasures = Table(
+    "erasures",
+    metadata,
+    Column("key", BigInteger, primary_key=True, autoincrement=False),  # see `Database.reader_key`
+    Column("seq", BigInteger, index=True),
+    Column("time", BigInteger),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("part", Integer, primary_key=True, autoincrement=False),
+    Column("seq", BigInteger),
+    Column("content", LargeBinary),
+)
+
+# The datasets whose articles have been added.
+seeds = Table(
+    "seeds",
+    metadata,
+    Column("fingerprint", Text, primary_key=True),
+)
+
+answers = Table(
+    "answers",
+    metadata,
+    Column("request_id", Text, primary_key=True),
+    Column("time", BigInteger, index=True),
+    Column("reader", Text, index=True),
+    Column("market", Text),
+    Column("route", Text),
+    Column("model", Text),
+    Column("version", Text),
+    Column("flight", BigInteger),
+    Column("arm", Text),
+    Column("milliseconds", Float),
+    Column("failed", Boolean),
+    Column("has_pins", Boolean),
+    Column("items", JSON),
+)
+
+# Each reader's first answer in a flight.
+assignments = Table(
     "assignments",
-    ("flight", "reader"),
-    ("reader",),
-    flight=BigInteger,
-    reader=Text,
-    arm=Text,
-    market=Text,
-    time=BigInteger,
+    metadata,
+    Column("flight", BigInteger, primary_key=True, autoincrement=False),
+    Column("reader", Text, primary_key=True, index=True),
+    Column("arm", Text),
+    Column("market", Text),
+    Column("time", BigInteger),
 )
-rules = _table(
+
+rules = Table(
     "rules",
-    ("id",),
-    id=BigInteger,
-    rule=JSON,
-    created=BigInteger,
-    expires=BigInteger,
-    undone=BigInteger,
-    undone_by=Text,
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("rule", JSON),
+    Column("created", BigInteger),
+    Column("expires", BigInteger),
+    Column("undone", BigInteger),
+    Column("undone_by", Text),
 )
-models = _table("models", ("version",), version=Text, name=Text, path=Text, added=BigInteger)
-deployments = _table(
+
+models = Table(
+    "models",
+    metadata,
+    Column("version", Text, primary_key=True),
+    Column("name", Text),
+    Column("path", Text),
+    Column("added", BigInteger),
+)
+
+deployments = Table(
     "deployments",
-    ("id",),
-    id=BigInteger,
-    market=Text,
-    version=Text,
-    time=BigInteger,
-    at_start=Boolean,
-    undone=BigInteger,
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("market", Text),
+    Column("version", Text),
+    Column("time", BigInteger),
+    Column("at_start", Boolean),  # by a command line, not by a swap
+    Column("undone", BigInteger),
 )
-flights = _table(
+
+flights = Table(
     "flights",
-    ("id",),
-    id=BigInteger,
-    name=Text,
-    salt=Text,
-    markets=JSON,
-    arms=JSON,
-    started=BigInteger,
-    stopped=BigInteger,
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("name", Text),
+    Column("salt", Text),
+    Column("markets", JSON),
+    Column("arms", JSON),
+    Column("started", BigInteger),
+    Column("stopped", BigInteger),
 )

@@ -1,5 +1,6 @@
 """The answers to "why this?" and "why not this?"."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,16 @@ import numpy as np
 from newsrank.core.time import HOUR, to_datetime
 from newsrank.ranking.choose import best_first
 from newsrank.recommender.explain import contributions, effects
-from newsrank.serving.desk import Desk
-from newsrank.serving.http.schemas import Recommend
 from newsrank.serving.lists import Lister
+from newsrank.serving.messages import Recommend
 from newsrank.serving.rules import Page
-from newsrank.serving.state.engines import FALLBACK
+from newsrank.serving.service import RecommendService
+from newsrank.serving.state.articles import ArticleIndex
+from newsrank.serving.state.versions import FALLBACK
+from newsrank.store.answers import Item, Reason
 
 CLICKS_TRIED = 20
-IN_WORDS = {
+IN_WORDS: dict[Reason, str] = {
     "pinned": "An editor pinned it.",
     "boosted": "An editor boosted it.",
     "new": "It is new, and won a place by lot so that it can earn clicks.",
@@ -28,27 +31,42 @@ IN_WORDS = {
 }
 
 
-def described(desk: Desk, items: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    catalog = desk.catalog
-    rows, causes = (catalog.find(item.get(key, "") for item in items) for key in ("id", "because"))
-    return [
-        item
-        | {
-            "title": catalog.title(row),
-            "section": catalog.category(row),
-            "why": IN_WORDS[item["reason"]],
-            "like": catalog.title(cause),
-        }
-        for item, row, cause in zip(items, rows, causes, strict=True)
-    ]
+@dataclass(frozen=True)
+class DescribedItem:
+    id: str
+    title: str
+    section: str
+    score: float
+    reason: Reason
+    why: str  # the reason in words
+    like: str  # the title of the read that it is similar to, if that is the reason
 
 
-def why_not(desk: Desk, ask: Recommend, id: str, listed: list[dict[str, Any]]) -> dict[str, Any]:
+def describe_items(items: list[Item], articles: ArticleIndex) -> list[DescribedItem]:
+    described = []
+    for item in items:
+        row, similar_row = articles.find([item["id"], item.get("because", "")])
+        description = DescribedItem(
+            id=item["id"],
+            title=articles.title(row),
+            section=articles.category(row),
+            score=item["score"],
+            reason=item["reason"],
+            why=IN_WORDS[item["reason"]],
+            like=articles.title(similar_row),
+        )
+        described.append(description)
+    return described
+
+
+def why_not(
+    service: RecommendService, ask: Recommend, id: str, listed: list[Item]
+) -> dict[str, Any]:
     """The first thing that keeps an article off this list and, if it was scored, the model's account of its score."""
-    catalog, (visit, read) = desk.catalog, desk.visit(ask)
-    market, (row,) = desk.market(ask, visit), catalog.find([id])
-    engine = desk.site.engines.get(desk.choose(ask, market)[0]) or desk.site.engines[FALLBACK]
-    shelf = desk.shelf(engine, market, visit.time)
+    catalog, resolved, ready = service.articles, service.resolve(ask), service.state.models.ready
+    visit, read, market, (row,) = resolved.visit, resolved.read, resolved.market, catalog.find([id])
+    engine = ready.get(resolved.version) or ready[FALLBACK]
+    shelf = service.shelf(engine, market, visit.time)
     lister, record, place = (
         Lister(shelf, visit),
         catalog.records[row],
@@ -64,7 +82,7 @@ def why_not(desk: Desk, ask: Recommend, id: str, listed: list[dict[str, Any]]) -
             shelf.withheld[row],
             f"It is embargoed until {to_datetime(record.published or 0):%Y-%m-%d %H:%M} UTC.",
         ),
-        (not engine.encoded[row], "It has only just arrived, and is still being encoded."),
+        (not engine.encoded_seq[row], "It has only just arrived, and is still being encoded."),
         (not shelf.available[row], f"It belongs to the market {record.market!r}."),
         (row in read, "The reader has read it."),
     )
@@ -85,8 +103,8 @@ def why_not(desk: Desk, ask: Recommend, id: str, listed: list[dict[str, Any]]) -
     at, scores = int(np.searchsorted(request.candidates.values, row)), lister.scores(request)
     rank = best_first(request, scores, engine.scorer.hashes).tolist().index(at) + 1
     page = Page(shelf.rules, ask.k, ())
-    for other in catalog.find(place).tolist():
-        page.add(other, {})
+    for other, item in zip(catalog.find(place).tolist(), listed, strict=True):
+        page.add(other, item)
     if id in place:
         verdict = f"It is on the list, at place {place.index(id) + 1}. {IN_WORDS[listed[place.index(id)]['reason']]}"
     elif row in shelf.rules.pins:

@@ -1,1 +1,1 @@
-"""A/B tests: assignment, statistics and reports."""
+"""A/B tests: plans, assignment, starting and stopping, statistics and reports."""

@@ -1,158 +1,160 @@
-"""What a flight has shown so far."""
+"""Working out what a flight has shown so far."""
 
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import chdtrc
 
 from newsrank.core.time import DAY, now, to_datetime
 from newsrank.data.events import CLICK, PAGEVIEW, SHOWN
-from newsrank.serving.flights.statistics import ALPHA, Rate, gain, readers_needed
+from newsrank.serving.flights import statistics
+from newsrank.serving.flights.results import (
+    ArmResults,
+    ComparedMeasure,
+    FlightReport,
+    GainsAt,
+    Health,
+    Measure,
+    SampleRatio,
+    Traffic,
+    click_gains,
+    summarize,
+)
+from newsrank.serving.flights.statistics import Rate
+from newsrank.serving.flights.verdict import verdict_on
 from newsrank.store import queries
 from newsrank.store.database import Database
+from newsrank.store.flights import Flight
 
-KINDS = {"impressions": SHOWN, "clicks": CLICK, "pageviews": PAGEVIEW}
-METRICS = {
-    "clicks_per_reader": ("clicks",),
-    "pageviews_per_reader": ("pageviews",),
-    "click_through_rate": ("clicks", "impressions"),
-}
 SAMPLE_RATIO_ALARM = 1e-4  # low, because it is checked at every look
-MAX_FAILED, SLOW_MILLISECONDS = 0.01, 50
-POINTS = 30
+TIME_STEPS = 30
+
+
+class _Rates(NamedTuple):
+    """Of one arm."""
+
+    clicks_per_reader: Rate
+    pageviews_per_reader: Rate
+    click_through_rate: Rate
+
+
+def build_report(store: Database, flight: Flight, wanted_gain: float) -> FlightReport:
+    duration = max((flight.stopped or now()) - flight.started, 1)
+    step_length = duration // TIME_STEPS + 1
+    readers = queries.flight_readers(store, flight)
+    events = queries.flight_events(store, flight, step_length)
+    answers = queries.recent_answers(store, flight.started, flight)
+    totals = _totals(readers, events)
+    traffic = Traffic(
+        gain=wanted_gain,
+        readers_needed=_readers_needed(flight, totals, wanted_gain),
+        readers_per_day=len(readers) * DAY / duration,
+    )
+    report = FlightReport(
+        **vars(summarize(flight)),
+        readers=len(readers),
+        overall=_compare_arms(flight, totals),
+        by_market=_compare_by_market(flight, totals),
+        sample_ratio=_sample_ratio(flight, readers),
+        health={arm.name: _health(_of_arm(answers, arm.name)) for arm in flight.arms},
+        traffic=traffic,
+        over_time=_gains_over_time(flight, readers, events, step_length),
+        verdict="",
+    )
+    return replace(report, verdict=verdict_on(report))
 
 
 def _totals(readers: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
-    """Every assigned reader, also those who did nothing."""
-    sums = {
-        name: pl.col("count").filter(pl.col("kind") == kind).sum() for name, kind in KINDS.items()
-    }
-    return readers.join(events.group_by("reader").agg(**sums), on="reader", how="left").fill_null(0)
+    """A row for every assigned reader, also for those who did nothing."""
 
+    def total(kind: int) -> pl.Expr:
+        return pl.col("count").filter(pl.col("kind") == kind).sum()
 
-def _rates(totals: pl.DataFrame, names: list[str]) -> dict[str, dict[str, Rate]]:
-    arms = {name: totals.filter(pl.col("arm") == name) for name in names}
-    return {
-        name: {
-            metric: Rate.of(*(rows[x].to_numpy() for x in parts))
-            for metric, parts in METRICS.items()
-        }
-        for name, rows in arms.items()
-    }
-
-
-def _compare(totals: pl.DataFrame, names: list[str]) -> dict[str, Any]:
-    rates, alpha = _rates(totals, names), ALPHA / (len(names) - 1)
-    return {
-        name: {"readers": own["clicks_per_reader"].readers}
-        | {
-            metric: {"value": rate.value}
-            | (gain(rates[names[0]][metric], rate, alpha) if name != names[0] else {})
-            for metric, rate in own.items()
-        }
-        for name, own in rates.items()
-    }
-
-
-def _health(answers: pl.DataFrame, name: str) -> dict[str, Any]:
-    own = answers.filter(pl.col("arm") == name)
-    times = {f"p{q}_ms": own["milliseconds"].quantile(q / 100) for q in (50, 99)}
-    return {"answers": len(own), "failed": own["failed"].mean(), **times}
-
-
-def _verdict(report: dict[str, Any], names: list[str]) -> str:
-    if not report["sample_ratio"]["ok"]:
-        return "Don't trust this flight: the arms' sizes don't match their shares. Look for readers lost from one arm."
-    sentences = []
-    for name in names[1:]:
-        clicks, needed = (
-            report["overall"][name]["clicks_per_reader"],
-            report["traffic"]["readers_needed"][name],
-        )
-        if clicks["low"] is None:
-            sentences.append(
-                f"It is too early to say how {name} compares with {names[0]}: too few readers have clicked."
-            )
-            continue
-        interval = f"{clicks['gain']:+.1%} clicks per reader (between {clicks['low']:+.1%} and {clicks['high']:+.1%})"
-        if clicks["low"] > 0 or clicks["high"] < 0:
-            sentences.append(
-                f"{name} is {'better' if clicks['low'] > 0 else 'worse'} than {names[0]}: {interval}."
-            )
-        else:
-            sentences.append(
-                f"There is no clear difference between {name} and {names[0]} yet: {interval}."
-            )
-            if needed and needed > report["readers"]:
-                sentences.append(
-                    f"Finding a gain of {report['traffic']['gain']:.0%} would take about {needed:,} readers."
-                )
-    for name, health in report["health"].items():
-        if (health["failed"] or 0) > MAX_FAILED:
-            sentences.append(
-                f"The model of {name} failed in {health['failed']:.0%} of its answers, which fell back to trending."
-            )
-        if (health["p99_ms"] or 0) > SLOW_MILLISECONDS:
-            sentences.append(
-                f"{name} is slow: one answer in a hundred takes over {health['p99_ms']:.0f} ms."
-            )
-    return " ".join(sentences)
-
-
-def flight_report(store: Database, flight: Any, wanted: float) -> dict[str, Any]:
-    names, shares = (
-        [arm["name"] for arm in flight.arms],
-        np.array([arm["share"] for arm in flight.arms]),
+    by_reader = events.group_by("reader").agg(
+        impressions=total(SHOWN), clicks=total(CLICK), pageviews=total(PAGEVIEW)
     )
-    end = flight.stopped or now()
-    step = max(end - flight.started, 0) // POINTS + 1
-    readers, events = queries.flight_activity(store, flight, step)
-    totals, answers = (
-        _totals(readers, events),
-        queries.recent_answers(store, flight.started, flight.id),
+    return readers.join(by_reader, on="reader", how="left").fill_null(0)
+
+
+def _of_arm(frame: pl.DataFrame, arm: str) -> pl.DataFrame:
+    return frame.filter(pl.col("arm") == arm)
+
+
+def _rates(totals: pl.DataFrame, arm: str) -> _Rates:
+    own = _of_arm(totals, arm)
+    clicks = own["clicks"].to_numpy()
+    return _Rates(
+        clicks_per_reader=Rate.of(clicks),
+        pageviews_per_reader=Rate.of(own["pageviews"].to_numpy()),
+        click_through_rate=Rate.of(clicks, per=own["impressions"].to_numpy()),
     )
-    sizes, rates = (
-        np.array([(readers["arm"] == name).sum() for name in names]),
-        _rates(totals, names),
+
+
+def _alpha(flight: Flight) -> float:
+    """The chance of a false alarm is shared among the treatments (Bonferroni)."""
+    return statistics.ALPHA / (len(flight.arms) - 1)
+
+
+def _compare_arms(flight: Flight, totals: pl.DataFrame) -> dict[str, ArmResults]:
+    control, *treatments = flight.arms
+    control_rates = _rates(totals, control.name)
+    measures = [Measure(rate.value) for rate in control_rates]
+    results = {control.name: ArmResults(control_rates.clicks_per_reader.readers, *measures)}
+    for arm in treatments:
+        rates = _rates(totals, arm.name)
+        compared = []
+        for control_rate, rate in zip(control_rates, rates, strict=True):
+            gain = statistics.gain(control_rate, rate, _alpha(flight))
+            compared.append(ComparedMeasure(rate.value, gain.estimate, gain.low, gain.high))
+        results[arm.name] = ArmResults(rates.clicks_per_reader.readers, *compared)
+    return results
+
+
+def _compare_by_market(flight: Flight, totals: pl.DataFrame) -> dict[str, dict[str, ArmResults]]:
+    in_a_market = totals.filter(pl.col("market") != "").sort("market")
+    groups = in_a_market.group_by("market", maintain_order=True)
+    return {market: _compare_arms(flight, rows) for (market,), rows in groups}
+
+
+def _gains_over_time(
+    flight: Flight, readers: pl.DataFrame, events: pl.DataFrame, step_length: int
+) -> list[GainsAt]:
+    points = []
+    for steps in range(1, TIME_STEPS + 1):
+        time = flight.started + steps * step_length
+        readers_then = readers.filter(pl.col("time") <= time)
+        events_then = events.filter(pl.col("step") < steps)
+        results = _compare_arms(flight, _totals(readers_then, events_then))
+        points.append(GainsAt(to_datetime(time).isoformat(), click_gains(results)))
+    return points
+
+
+def _sample_ratio(flight: Flight, readers: pl.DataFrame) -> SampleRatio:
+    sizes = np.array([(readers["arm"] == arm.name).sum() for arm in flight.arms])
+    shares = np.array([arm.share for arm in flight.arms])
+    p = statistics.sample_ratio_p(sizes, shares)
+    return SampleRatio(p, ok=p > SAMPLE_RATIO_ALARM)
+
+
+def _readers_needed(
+    flight: Flight, totals: pl.DataFrame, wanted_gain: float
+) -> dict[str, int | None]:
+    control, *treatments = flight.arms
+    control_clicks = _rates(totals, control.name).clicks_per_reader
+    needed: dict[str, int | None] = {}
+    for arm in treatments:
+        clicks = _rates(totals, arm.name).clicks_per_reader
+        in_pair = statistics.readers_needed(control_clicks, clicks, wanted_gain, _alpha(flight))
+        pair_share = control.share + arm.share
+        needed[arm.name] = None if in_pair is None else round(in_pair / pair_share)
+    return needed
+
+
+def _health(answers: pl.DataFrame) -> Health:
+    return Health(
+        answers=len(answers),
+        failed=answers.select(pl.col("failed").mean()).item(),
+        p50_ms=answers["milliseconds"].quantile(0.5),
+        p99_ms=answers["milliseconds"].quantile(0.99),
     )
-    chance = float(
-        chdtrc(
-            len(names) - 1,
-            np.sum((sizes - shares * len(readers)) ** 2 / (shares * max(len(readers), 1))),
-        )
-    )
-    needed = {}
-    for at, name in enumerate(names[1:], 1):
-        control, arm = (rates[x]["clicks_per_reader"] for x in (names[0], name))
-        pair = readers_needed(control, arm, wanted, ALPHA / (len(names) - 1))
-        needed[name] = pair and round(pair / (shares[0] + shares[at]))
-    report: dict[str, Any] = {
-        "readers": len(readers),
-        "overall": _compare(totals, names),
-        "by_market": {
-            market: _compare(rows, names)
-            for (market,), rows in totals.sort("market").group_by("market", maintain_order=True)
-            if market
-        },
-        "sample_ratio": {"p": chance, "ok": chance > SAMPLE_RATIO_ALARM},
-        "health": {name: _health(answers, name) for name in names},
-        "traffic": {
-            "gain": wanted,
-            "readers_needed": needed,
-            "readers_per_day": len(readers) * DAY / max(end - flight.started, 1),
-        },
-        "over_time": [],
-    }
-    for point in range(1, POINTS + 1):
-        moment = flight.started + point * step
-        then = _totals(
-            readers.filter(pl.col("time") <= moment), events.filter(pl.col("step") < point)
-        )
-        gains = {
-            name: figures["clicks_per_reader"]
-            for name, figures in _compare(then, names).items()
-            if name != names[0]
-        }
-        report["over_time"].append({"time": to_datetime(moment).isoformat(), "gains": gains})
-    return report | {"verdict": _verdict(report, names)}

@@ -4,10 +4,15 @@ import os
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from newsrank.core.errors import UserError
 
-SITE, ADMIN = "NEWSRANK_API_KEY", "NEWSRANK_ADMIN_KEY"
+SITE_KEY_VARIABLE = "NEWSRANK_API_KEY"
+ADMIN_KEY_VARIABLE = "NEWSRANK_ADMIN_KEY"
+_VARIABLES = (SITE_KEY_VARIABLE, ADMIN_KEY_VARIABLE)
+
+Role = Literal["admin", "site"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -15,30 +20,61 @@ class Keys:
     site: str
     admin: str
 
-    def role(self, key: bytes) -> str | None:
-        is_admin, is_site = (
-            secrets.compare_digest(key, own.encode()) for own in (self.admin, self.site)
-        )
-        return "admin" if is_admin else "site" if is_site else None
+    def role_of(self, key: bytes) -> Role | None:
+        # Both are always compared, so that the time taken gives nothing away.
+        is_admin = secrets.compare_digest(key, self.admin.encode())
+        is_site = secrets.compare_digest(key, self.site.encode())
+        if is_admin:
+            return "admin"
+        return "site" if is_site else None
 
 
 def find_keys(path: Path, create: bool) -> Keys:
-    """From the environment, else from a file that only its owner can read."""
-    keys = {name: key for name in (SITE, ADMIN) if (key := os.environ.get(name, "").strip())}
-    if len(keys) < 2 and (create or ADMIN not in keys):
+    """The keys from the environment, or else from a file that only its owner can read.
+
+    Args:
+        path: The file.
+        create: True for a server, which needs both keys, and makes the file if it needs it. A
+            client needs only the admin key.
+
+    Raises:
+        UserError: A key is nowhere to be found, or the two are the same.
+    """
+    keys = _keys_in_environment()
+    needed = _VARIABLES if create else (ADMIN_KEY_VARIABLE,)
+    if not all(name in keys for name in needed):
         if create and not path.exists():
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-                file.writelines(f"{name}={secrets.token_urlsafe(32)}\n" for name in (SITE, ADMIN))
-        lines = path.read_text().splitlines() if path.exists() else []
-        keys = {
-            name.strip(): key.strip()
-            for name, _, key in (line.partition("=") for line in lines)
-            if key.strip()
-        } | keys
-        if lacking := {SITE, ADMIN} - keys.keys():
+            _write_new_keys(path)
+        keys = _keys_in_file(path) | keys
+        lacking = set(_VARIABLES) - keys.keys()
+        if lacking:
             raise UserError(f"{min(lacking)} is neither in the environment nor in {path}. Set it.")
-    if keys.get(SITE) == keys[ADMIN]:
+    if keys.get(SITE_KEY_VARIABLE) == keys[ADMIN_KEY_VARIABLE]:
         raise UserError(
-            f"{SITE} and {ADMIN} are the same, so the site could do admin work. Change one."
+            f"{SITE_KEY_VARIABLE} and {ADMIN_KEY_VARIABLE} are the same, "
+            "so the site could do admin work. Change one."
         )
-    return Keys(keys.get(SITE, ""), keys[ADMIN])
+    return Keys(site=keys.get(SITE_KEY_VARIABLE, ""), admin=keys[ADMIN_KEY_VARIABLE])
+
+
+def _keys_in_environment() -> dict[str, str]:
+    values = {name: os.environ.get(name, "").strip() for name in _VARIABLES}
+    return {name: key for name, key in values.items() if key}
+
+
+def _keys_in_file(path: Path) -> dict[str, str]:
+    if not path.exists():
+        return {}
+    keys = {}
+    for line in path.read_text().splitlines():
+        name, _, key = line.partition("=")
+        if key.strip():
+            keys[name.strip()] = key.strip()
+    return keys
+
+
+def _write_new_keys(path: Path) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    with open(descriptor, "w") as file:
+        for name in _VARIABLES:
+            file.write(f"{name}={secrets.token_urlsafe(32)}\n")

@@ -6,82 +6,89 @@ import numpy as np
 import polars as pl
 
 from newsrank.core.ragged import Array, Ragged
-from newsrank.core.time import DAY, HOUR, NEVER, now
+from newsrank.core.time import ALWAYS, DAY, HOUR, NEVER, now
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import ANONYMOUS, SHOWN
+from newsrank.data.impressions import Impressions
 from newsrank.ranking.pool import Pool
-from newsrank.serving.state.activity import MAX_HISTORY, Activity
-from newsrank.serving.state.catalog import Catalog
+from newsrank.serving.state.articles import ArticleIndex
+from newsrank.serving.state.readers import MAX_HISTORY, ReaderState
 from newsrank.signals.replay import Replay
 from newsrank.signals.state import Signals
 
 MAX_HELD_BACK = 2_000_000  # candidates of the last split
 
 
-def _histories(data: Dataset) -> Ragged:
-    """Each reader's, as of their last impression, and then their later reads."""
-    readers = len(data.users)
-    since, lists = (
-        np.full(readers + 1, -NEVER),
-        Ragged(np.empty(0, np.int32), np.zeros(readers + 1, np.int64)),
-    )
-    for split in data.splits.values():
-        last = np.full(readers + 1, -1)
-        last[split.user[split.by_time]] = split.by_time
-        newer = ((last >= 0) & (split.time[last] >= since))[:-1]
-        since[:-1][newer] = split.time[last[:-1][newer]]
-        ends = split.live_end[last[:-1]]
-        lengths = np.minimum(ends - split.history_start[last[:-1]], MAX_HISTORY) * newer
-        lists = lists.where(~newer[lists.rows]).interleave(
-            Ragged.slices(split.timeline, ends - lengths, lengths)
-        )
-    events = data.events
-    later = events.take(
-        np.flatnonzero(
-            (events.kind != SHOWN)
-            & (events.user != ANONYMOUS)
-            & (events.time >= since[events.user])
-        )
-    )
-    order = np.argsort(later.user, kind="stable")
-    return lists.interleave(
-        Ragged(later.article[order], np.searchsorted(later.user[order], np.arange(readers + 1)))
-    ).last(MAX_HISTORY)
-
-
-def seed_activity(activity: Activity, data: Dataset) -> None:
-    """Before any other event. The last split's events wait for a request's time, so it can be replayed."""
-    rows, last = activity.catalog.add(data.articles["id"].to_list()), list(data.splits.values())[-1]
+def seed_readers(readers: ReaderState, data: Dataset) -> None:
+    """Gives the dataset's readers their histories, and the signals its events. Call it first."""
+    rows = readers.articles.add(data.articles["id"].to_list())
     for id in data.users:
-        activity.number(activity.key(id))
+        readers.number_for(readers.key_of(id))
     histories = _histories(data)
-    activity.seeded = histories.with_values(rows[histories.values])
-    hold = int(last.time.min()) if len(last.candidates.values) < MAX_HELD_BACK else data.end
+    readers.seeded_histories = histories.with_values(rows[histories.values])
+    held_back_from = _held_back_from(data)
     for events in Replay(data, Signals()).batches(NEVER):
         if len(events):
-            activity.feed(
-                replace(events, article=rows[events.article]),
-                clock=min(int(events.time[-1]), hold, now()),
-            )
+            counted_until = min(int(events.time[-1]), held_back_from, now())
+            readers.feed_signals(replace(events, article=rows[events.article]), counted_until)
 
 
-def archive(data: Dataset, catalog: Catalog, max_age: float) -> Pool | None:
-    """For a dataset that is too old to have any live article: those that were live at its end."""
+def _held_back_from(data: Dataset) -> int:
+    """The last split's events are not counted until a request asks, so it can be replayed."""
+    last_split = list(data.splits.values())[-1]
+    if len(last_split.candidates.values) < MAX_HELD_BACK:
+        return int(last_split.time.min())
+    return data.end
+
+
+def _histories(data: Dataset) -> Ragged:
+    """Each reader's, as of their last impression, and then their later reads."""
+    reader_count = len(data.users)
+    histories = Ragged(np.empty(0, np.int32), np.zeros(reader_count + 1, np.int64))
+    as_of = np.full(reader_count, ALWAYS)
+    for split in data.splits.values():
+        last = _last_impressions(split, reader_count)
+        is_newer = (last >= 0) & (split.time[last] >= as_of)
+        as_of[is_newer] = split.time[last[is_newer]]
+        ends = split.live_end[last]
+        lengths = np.minimum(ends - split.history_start[last], MAX_HISTORY) * is_newer
+        newer = Ragged.slices(split.timeline, ends - lengths, lengths)
+        kept = histories.where(~is_newer[histories.rows])
+        histories = kept.interleave(newer)
+    return histories.interleave(_reads_since(data, as_of)).last(MAX_HISTORY)
+
+
+def _last_impressions(split: Impressions, reader_count: int) -> Array:
+    """The row of each reader's last impression, or -1."""
+    last = np.full(reader_count + 1, -1)  # ANONYMOUS indexes the extra place
+    last[split.user[split.by_time]] = split.by_time
+    return last[:ANONYMOUS]
+
+
+def _reads_since(data: Dataset, since: Array) -> Ragged:
+    """The articles that each reader read from their own time in `since` on."""
+    events = data.events
+    starts = np.append(since, NEVER)  # ANONYMOUS indexes the extra place
+    is_wanted = (events.kind != SHOWN) & (events.time >= starts[events.user])
+    reads = events.take(np.flatnonzero(is_wanted))
+    by_reader = np.argsort(reads.user, kind="stable")
+    offsets = np.searchsorted(reads.user[by_reader], np.arange(len(since) + 1))
+    return Ragged(reads.article[by_reader], offsets)
+
+
+def archive(data: Dataset, articles: ArticleIndex, max_age: float) -> Pool | None:
+    """For a dataset that is too old to have an eligible article: those eligible at its end."""
     if data.end > now() - max_age * HOUR:
         return None
-    births: Array = (
-        data.articles["published"].dt.epoch("us").fill_null(NEVER).to_numpy(writable=True)
-    )
+    published = data.articles["published"].dt.epoch("us")
+    births: Array = published.fill_null(NEVER).to_numpy(writable=True)
     for events in Replay(data, Signals()).batches(NEVER):
         np.minimum.at(births, events.article, events.time)
-    recent = data.events.between(data.end - DAY, data.end)
-    trend = np.bincount(recent.article[recent.kind != SHOWN], minlength=len(births)).astype(
-        np.float64
-    )
-    live = (
-        (births >= data.end - max_age * HOUR)
-        & (births < data.end)
-        & ~data.articles["missing"].to_numpy()
-    )
-    rows = catalog.find(data.articles["id"].filter(pl.Series(live)))
-    return Pool(rows.astype(np.int64), births[live], trend[live]).take(np.argsort(rows))
+    last_day = data.events.between(data.end - DAY, data.end)
+    last_reads = last_day.article[last_day.kind != SHOWN]
+    trend = np.bincount(last_reads, minlength=len(births)).astype(np.float64)
+    was_young = (births >= data.end - max_age * HOUR) & (births < data.end)
+    was_eligible = was_young & ~data.articles["missing"].to_numpy()
+    rows = articles.find(data.articles["id"].filter(pl.Series(was_eligible)))
+    pool = Pool(rows.astype(np.int64), births[was_eligible], trend[was_eligible])
+    return pool.take(np.argsort(rows))

@@ -1,0 +1,24 @@
+"""What a route reaches through its request.
+
+These are plain calls, since FastAPI's dependencies would add to the time of every answer.
+"""
+
+from fastapi import Request
+
+from newsrank.serving.http.keys import Keys
+from newsrank.serving.service import RecommendService
+from newsrank.serving.state.server import ServerState
+
+CONSOLE_PATH = "/console"
+
+
+def service_of(request: Request) -> RecommendService:
+    return request.app.state.service
+
+
+def state_of(request: Request) -> ServerState:
+    return service_of(request).state
+
+
+def keys_of(request: Request) -> Keys:
+    return request.app.state.keys

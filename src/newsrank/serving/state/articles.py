@@ -1,0 +1,139 @@
+"""A worker's articles, each with a row number that stands for it everywhere else."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from newsrank.core.hashing import hash_ids
+from newsrank.core.ragged import Array, grown
+from newsrank.core.time import NEVER
+from newsrank.data.articles import SCHEMA, TEXT, as_articles
+from newsrank.store.articles import StoredArticle
+
+UNKNOWN = 0  # the row of every id that the server has never heard of
+_FIELDS_FOR_MODELS = (*TEXT, "entities", "mentions")
+
+
+class Columns(NamedTuple):
+    """An integer for each row."""
+
+    hash: Array  # of the id
+    seq: Array  # of the article's last change; 0 if it has no record
+    section: Array  # see `ArticleIndex.section_codes`
+    market: Array  # see `ArticleIndex.market_codes`
+    born: Array  # NEVER if it is not known
+    embargo: Array  # when it ends
+    deleted: Array
+
+
+class Codes(dict[str, int]):
+    """Numbers names as they are first looked up. The blank name is 0."""
+
+    def __init__(self) -> None:
+        super().__init__({"": 0})
+
+    def __missing__(self, name: str) -> int:
+        self[name] = len(self)
+        return self[name]
+
+    def names(self) -> list[str]:
+        """Sorted, without the blank."""
+        return sorted(name for name in self if name)
+
+
+class ArticleIndex:
+    """An id that only events have named has a row too, but no record."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self.records: list[StoredArticle | None] = []
+        self.section_codes = Codes()
+        self.market_codes = Codes()
+        self.revision = 0  # goes up whenever a record changes
+        self._rows_by_id: dict[str, int] = {}
+        self._rows_by_hash: dict[int, list[int]] = {}
+        self._buffers = Columns._make(np.zeros(0, np.int64) for _ in Columns._fields)
+        self.columns = self._buffers  # the same, without the rows that they have to spare
+        self.add([""])  # takes the row UNKNOWN
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def find(self, ids: Iterable[str]) -> Array:
+        return np.array([self._rows_by_id.get(id, UNKNOWN) for id in ids], np.int32)
+
+    def find_hashes(self, hashes: Iterable[int]) -> list[int]:
+        """The rows of all the ids that have one of these hashes."""
+        rows: list[int] = []
+        for id_hash in hashes:
+            rows += self._rows_by_hash.get(id_hash, ())
+        return rows
+
+    def record(self, id: str) -> StoredArticle | None:
+        return self.records[self._rows_by_id.get(id, UNKNOWN)]
+
+    def title(self, row: int) -> str:
+        record = self.records[row]
+        return record.title if record else ""
+
+    def category(self, row: int) -> str:
+        record = self.records[row]
+        return record.category if record else ""
+
+    def market(self, row: int) -> str:
+        record = self.records[row]
+        return record.market if record else ""
+
+    def count_undeleted(self) -> int:
+        has_record = self.columns.seq > 0
+        return int(np.count_nonzero(has_record & (self.columns.deleted == 0)))
+
+    def add(self, ids: Sequence[str]) -> Array:
+        """The rows of these ids, which are made for those that have none."""
+        new_ids = [id for id in dict.fromkeys(ids) if id not in self._rows_by_id]
+        if new_ids:
+            self._append(new_ids)
+        return self.find(ids)
+
+    def _append(self, ids: list[str]) -> None:
+        first = len(self.ids)
+        size = first + len(ids)
+        self._buffers = Columns._make(grown(buffer, size) for buffer in self._buffers)
+        self.columns = Columns._make(buffer[:size] for buffer in self._buffers)
+        hashes = hash_ids(ids)
+        self.columns.hash[first:] = hashes
+        self.columns.born[first:] = NEVER
+        for row, (id, id_hash) in enumerate(zip(ids, hashes.tolist(), strict=True), first):
+            self._rows_by_id[id] = row
+            self._rows_by_hash.setdefault(id_hash, []).append(row)
+        self.ids += ids
+        self.records += [None] * len(ids)
+
+    def update(self, records: Sequence[StoredArticle]) -> Array:
+        """Takes new or changed articles, and returns their rows."""
+        rows = self.add([record.id for record in records])
+        columns = self.columns
+        for row, record in zip(rows.tolist(), records, strict=True):
+            self.records[row] = record
+            columns.seq[row] = record.seq
+            columns.section[row] = self.section_codes[record.category]
+            columns.market[row] = self.market_codes[record.market]
+            columns.born[row] = NEVER if record.born is None else record.born
+            columns.embargo[row] = record.published or 0
+            columns.deleted[row] = record.deleted
+        self.revision += 1
+        return rows
+
+    def frame(self, rows: Array) -> pl.DataFrame:
+        """What a model reads of these articles."""
+        records = [self.records[row] for row in rows]
+        columns = [
+            pl.Series("id", [self.ids[row] for row in rows]),
+            pl.Series("missing", self.columns.seq[rows] == 0),
+        ]
+        for name in _FIELDS_FOR_MODELS:
+            values = [getattr(record, name) if record else None for record in records]
+            columns.append(pl.Series(name, values, dtype=SCHEMA[name]))
+        return as_articles(pl.DataFrame(columns))

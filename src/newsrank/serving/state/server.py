@@ -1,0 +1,189 @@
+"""All that one worker knows. Only the event loop's thread changes it."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
+
+from newsrank.core.progress import log
+from newsrank.core.time import DAY, SECOND, now
+from newsrank.data.dataset import Dataset
+from newsrank.data.load import load, split_market
+from newsrank.models.base import Model
+from newsrank.models.registry import load_plugin
+from newsrank.models.storage import load_model_folder
+from newsrank.ranking.pool import Pool
+from newsrank.serving.metrics import Gauge, Metrics
+from newsrank.serving.options import Options
+from newsrank.serving.state.answers import AnswerBuffer
+from newsrank.serving.state.articles import ArticleIndex
+from newsrank.serving.state.follower import PATIENCE, StoreFollower
+from newsrank.serving.state.models import ModelManager
+from newsrank.serving.state.readers import ReaderState
+from newsrank.serving.state.seeding import archive, seed_readers
+from newsrank.serving.state.snapshots import Snapshots
+from newsrank.serving.state.tasks import Tasks
+from newsrank.serving.state.versions import BASELINES, identify, open_baseline
+from newsrank.store.articles import seed_articles
+from newsrank.store.changes import Changes
+from newsrank.store.control import Control, read_control
+from newsrank.store.database import Database
+from newsrank.store.export import is_export_of
+from newsrank.store.models import add_model, deploy
+from newsrank.store.retention import delete_expired
+
+WRITE_SECONDS = 15  # a database that hangs counts as down after this
+FEW_ARTICLES = 16  # answers wait for so many new ones to be encoded
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class ServerState:
+    """The articles, readers, rules and models of one worker, which follow from the store's log.
+
+    Nothing changes them directly. A change is written to the store, and comes back through the
+    follower, to this worker as to all others.
+    """
+
+    _snapshots: Snapshots  # made by `start`
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.store = Database(options.store)
+        self.metrics = Metrics()
+        self.tasks = Tasks()
+        self.control = Control()
+        self.articles = ArticleIndex()
+        self.readers = ReaderState(self.articles, self.store.reader_key)
+        self.models = ModelManager(self.readers, lambda: self.control, self.tasks, options.device)
+        self.follower = StoreFollower(self.store, self.tasks, self._apply_while_serving)
+        self.answers = AnswerBuffer(self.store, self.metrics)
+        self.archive: Pool | None = None
+        self.has_started = False
+        self._short_encoding: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        for plugin in self.options.plugins:
+            load_plugin(plugin)
+        models = self._open_models()
+        for model in models.values():
+            self.readers.keep_signals(model.new_signals())
+        seed = load(self.options.dataset) if self.options.dataset else None
+        self._rebuild(seed)
+        if seed:
+            self.archive = archive(seed, self.articles, self.options.max_age)
+        await self.models.start(models)
+        self.has_started = True
+
+    def _open_models(self) -> dict[str, Model]:
+        """By version: the baselines, the command line's, and the others that the store uses."""
+        models = {name: open_baseline(name) for name in BASELINES}
+        deployed_markets = set()
+        for market, folder in map(split_market, self.options.models):
+            stored = identify(Path(folder).expanduser().resolve())
+            models[stored.version] = load_model_folder(stored.path, self.options.device).model
+            add_model(self.store, stored)
+            if market not in deployed_markets:  # a market's first is served
+                deployed_markets.add(market)
+                deploy(self.store, market, stored.version, at_start=True)
+        with self.store.engine.connect() as db:
+            self.control = read_control(db)
+        return models | self.models.open_others_in_use(set(models))
+
+    def _rebuild(self, seed: Dataset | None) -> None:
+        """Starts from a snapshot, or else from the seed dataset, and applies the log."""
+        if seed:
+            seed_articles(self.store, seed)
+        self._snapshots = Snapshots(self.store, self.readers, seed)
+        is_restored = self._snapshots.restore()
+        # The events of the store's own export are in its log, and would count twice.
+        if seed and not is_restored and not is_export_of(seed, self.store):
+            seed_readers(self.readers, seed)
+        snapshot_seq = self._snapshots.seq
+        for changes in self.follower.backlog(snapshot_seq):
+            self._apply(changes, snapshot_seq)
+        log.info(
+            "Took %s changes from the store%s",
+            f"{self.follower.seq - snapshot_seq:,}",
+            " after its snapshot" if is_restored else "",
+        )
+
+    def _apply(self, changes: Changes, snapshot_seq: int = 0) -> None:
+        if changes.articles:
+            rows = self.articles.update(changes.articles)
+            self.readers.describe_articles(rows)
+        # Erasures go first: what events an erased reader still has came after the erasure.
+        for erasure in changes.erasures:
+            if erasure.seq > snapshot_seq:
+                self.readers.erase(erasure.key)
+            else:
+                self.readers.erased_keys.add(erasure.key)
+        if changes.events:
+            self.readers.add_events(changes.events)
+        if changes.control:
+            self.control = changes.control
+
+    def _apply_while_serving(self, changes: Changes) -> None:
+        self._apply(changes)
+        if changes.articles:
+            encoding = self.models.encode_changes(after_seq=changes.articles[0].seq - 1)
+            is_short = len(changes.articles) <= FEW_ARTICLES and not changes.more
+            self._short_encoding = encoding if is_short else None
+        if changes.control:
+            self.models.load_missing()
+
+    async def refresh(self) -> None:
+        """Before an answer: takes in other workers' writes, as far as that is quick."""
+        await self.follower.catch_up_if_quick()
+        if self._short_encoding and not self._short_encoding.done():
+            await asyncio.wait([self._short_encoding], timeout=PATIENCE)
+
+    async def commit(
+        self,
+        write: Callable[Concatenate[Database, Arguments], Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        """Calls `write(store, ...)` in a thread, and catches up, so the next answer reflects it."""
+        writing = asyncio.to_thread(write, self.store, *args, **kwargs)
+        result = await asyncio.wait_for(writing, WRITE_SECONDS)
+        await self.follower.catch_up(WRITE_SECONDS)
+        return result
+
+    async def record_answers(self) -> None:
+        if self.follower.store_is_up:
+            await self.answers.flush()
+
+    async def save_snapshot(self) -> None:
+        if self.follower.store_is_up:
+            await self._snapshots.save(self.follower.seq)
+
+    async def expire(self) -> None:
+        """Forgets what is older than the retention period, here and in the store."""
+        before = now() - int(self.options.retention_days * DAY)
+        if self.readers.expire(before):
+            self._snapshots.mark_outdated()
+        await asyncio.to_thread(delete_expired, self.store, before)
+
+    def seconds_since_last_event(self) -> float:
+        """Infinite if there has been none."""
+        if not self.readers.last_received:
+            return math.inf
+        return (now() - self.readers.last_received) / SECOND
+
+    def gauges(self) -> list[Gauge]:
+        event_age = self.seconds_since_last_event()
+        failed_models = self.models.versions_in_use() & self.models.failures.keys()
+        return [
+            Gauge("last_event_age_seconds", "Since the last event was received", event_age),
+            Gauge("store_up", "Whether the store answers", self.follower.store_is_up),
+            Gauge("articles", "Articles known and not deleted", self.articles.count_undeleted()),
+            Gauge("models_failed", "Models in use that can't be loaded", len(failed_models)),
+        ]
+
+    async def stop(self) -> None:
+        await self.tasks.cancel_all()
+        self.follower.close()
+        self.store.close()

@@ -1,0 +1,30 @@
+"""Deleting what is too old to keep."""
+
+from sqlalchemy import Column, ColumnElement, select
+
+from newsrank.store import schema
+from newsrank.store.database import Database
+
+DELETED_PER_WRITE = 5000
+
+
+def delete_expired(store: Database, before: int) -> None:
+    """Deletes events and answers from before then, and the readers of flights that had stopped."""
+    flights = schema.flights
+    assignments = schema.assignments
+    with store.write(seqs=0) as (db, _):
+        stopped = select(flights.c.id).where(flights.c.stopped < before)
+        db.execute(assignments.delete().where(assignments.c.flight.in_(stopped)))
+    _delete_gradually(store, schema.events.c.id, schema.events.c.received < before)
+    _delete_gradually(store, schema.answers.c.request_id, schema.answers.c.time < before)
+
+
+def _delete_gradually(store: Database, key: Column, condition: ColumnElement[bool]) -> None:
+    """In short transactions, so that other writes get their turn."""
+    some_keys = select(key).where(condition).limit(DELETED_PER_WRITE)
+    delete_some = key.table.delete().where(key.in_(some_keys))
+    while True:
+        with store.write(seqs=0) as (db, _):
+            deleted = db.execute(delete_some).rowcount
+        if deleted < DELETED_PER_WRITE:
+            return
