@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
@@ -18,8 +19,21 @@ from playwright.sync_api import sync_playwright
 from newsrank.serving.app import create_app
 from newsrank.serving.options import Options
 
-SITE_KEY, ADMIN_KEY = "the-site-key", "the-admin-key"
-_ids = itertools.count()
+SITE_KEY = "the-site-key"
+ADMIN_KEY = "the-admin-key"
+_numbers = itertools.count()
+
+
+def from_now(**length):
+    return (datetime.now(UTC) + timedelta(**length)).isoformat()
+
+
+def ago(**length):
+    return (datetime.now(UTC) - timedelta(**length)).isoformat()
+
+
+def ids_of(answer):
+    return [item["id"] for item in answer["items"]]
 
 
 class Server(httpx.Client):
@@ -44,83 +58,110 @@ class Server(httpx.Client):
         return response.json()
 
     def publish(self, *articles):
-        return self.call(
-            "PUT",
-            "/v1/articles",
-            [{"id": x, "title": f"Story {x}"} if isinstance(x, str) else x for x in articles],
-        )
+        """Each is an article's body, or just an id."""
+        bodies = [
+            {"id": article, "title": f"Story {article}"} if isinstance(article, str) else article
+            for article in articles
+        ]
+        return self.call("PUT", "/v1/articles", bodies)
 
-    def report(self, user, *articles, type="click", **more):
+    def report(self, user, *articles, type="click", **fields):
         events = [
-            {"id": f"e{next(_ids)}", "type": type, "user": user, "article": article} | more
+            {"id": f"e{next(_numbers)}", "type": type, "user": user, "article": article} | fields
             for article in articles
         ]
         return self.call("POST", "/v1/events", events)
 
-    def recommend(self, **ask):
-        return self.call("POST", "/v1/recommend", ask)
+    def recommend(self, **fields):
+        return self.call("POST", "/v1/recommend", fields)
 
-    def ids(self, **ask):
-        return [
-            item["id"]
-            for item in self.call(
-                "POST", "/v1/rank" if "candidates" in ask else "/v1/recommend", ask
-            )["items"]
-        ]
+    def rank(self, **fields):
+        return self.call("POST", "/v1/rank", fields)
 
-    def scores(self, candidates, **ask):
-        return {
-            item["id"]: item["score"]
-            for item in self.call("POST", "/v1/rank", {"candidates": candidates} | ask)["items"]
-        }
+    def ids(self, **fields):
+        """Of a ranked list if there are `candidates`, else of a recommended one."""
+        ask = self.rank if "candidates" in fields else self.recommend
+        return ids_of(ask(**fields))
+
+    def scores(self, candidates, **fields):
+        answer = self.rank(candidates=candidates, **fields)
+        return {item["id"]: item["score"] for item in answer["items"]}
 
     def rule(self, kind, **fields):
         return self.call("POST", "/v1/rules", {"kind": kind, "author": "desk"} | fields)["id"]
 
+    def start_flight(self, name, *models):
+        """With equal arms, which are named after their models."""
+        arms = [{"name": model, "model": model, "share": 1} for model in models]
+        return self.call("PUT", f"/v1/flights/{name}", {"arms": arms})
+
     def metric(self, name):
-        return sum(
-            float(line.split()[-1])
-            for line in self.get("/metrics").text.splitlines()
-            if line.startswith(f"newsrank_{name}")
-        )
+        """Summed over its labels."""
+        lines = self.get("/metrics").text.splitlines()
+        samples = [line for line in lines if line.startswith(f"newsrank_{name}")]
+        return sum(float(sample.split()[-1]) for sample in samples)
+
+
+class ThreadServer(Server):
+    """Uvicorn in a thread of this process, which starts much sooner than the command."""
+
+    def __init__(self, models, options):
+        port = free_port()
+        super().__init__(port)
+        app = create_app(Options(models=models, port=port, **options))
+        config = uvicorn.Config(app, port=port, log_config=None, access_log=False)
+        self._uvicorn = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._uvicorn.run)
+        self._thread.start()
+
+    def is_alive(self):
+        return self._thread.is_alive()
+
+    def stop(self):
+        self._uvicorn.should_exit = True
+        self._thread.join()
+
+
+class ProcessServer(Server):
+    """The command. It appends to `server.log` in `folder`."""
+
+    def __init__(self, models, options, folder):
+        port = free_port()
+        super().__init__(port)
+        options = options | {"port": port}
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+        self.log_file = folder / "server.log"
+        with self.log_file.open("a") as log:
+            self.process = spawn("serve", *models, *flags, stdout=log, stderr=log, cwd=folder)
+
+    def is_alive(self):
+        return self.process.poll() is None
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait()
 
 
 @pytest.fixture
 def serve(tmp_path, monkeypatch):
-    """Starts uvicorn in a thread or, with `process=True`, the command. All of a test's servers share one store."""
+    """Starts a server, in a thread unless `process` is set. A test's servers share one store."""
     monkeypatch.setenv("NEWSRANK_API_KEY", SITE_KEY)
     monkeypatch.setenv("NEWSRANK_ADMIN_KEY", ADMIN_KEY)
     started = []
 
     def start(*models, process=False, **options):
-        port = free_port()
-        options = {"store": str(tmp_path / "store.db")} | {
-            k: str(x) if isinstance(x, Path) else x for k, x in options.items()
-        }
-        server = Server(port)
+        models = [str(model) for model in models]
+        options.setdefault("store", tmp_path / "store.db")
+        for name, value in options.items():
+            if isinstance(value, Path):
+                options[name] = str(value)
         if process:
-            flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-            with (tmp_path / "server.log").open("a") as log:
-                server.process = spawn(
-                    "serve", *models, f"--port={port}", *flags, stdout=log, stderr=log, cwd=tmp_path
-                )
-            server.stop = lambda: (server.process.terminate(), server.process.wait())
-            alive = lambda: server.process.poll() is None  # noqa: E731
+            server = ProcessServer(models, options, tmp_path)
         else:
-            app = create_app(Options(models=list(map(str, models)), port=port, **options))
-            server.service = app.state.service
-            running = uvicorn.Server(
-                uvicorn.Config(app, port=port, log_config=None, access_log=False)
-            )
-            thread = threading.Thread(target=running.run)
-            thread.start()
-            server.stop, alive = (
-                lambda: (setattr(running, "should_exit", True), thread.join()),
-                thread.is_alive,
-            )
+            server = ThreadServer(models, options)
         started.append(server)
-        eventually(lambda: server.is_ready() or not alive(), 300)
-        assert alive()
+        eventually(lambda: server.is_ready() or not server.is_alive(), 300)
+        assert server.is_alive()
         return server
 
     yield start
@@ -131,13 +172,14 @@ def serve(tmp_path, monkeypatch):
 
 class Postgres:
     def __init__(self, programs, folder):
-        self.programs, self.folder, self.port = programs, folder, free_port()
+        self.programs = programs
+        self.folder = folder
+        self.data = folder / "data"
+        self.port = free_port()
         self.user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         if self.user:
             shutil.chown(folder, self.user)
-        self.run(
-            "initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-sync", folder / "data"
-        )
+        self.run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-sync", self.data)
         self.start()
 
     def run(self, program, *arguments):
@@ -151,48 +193,35 @@ class Postgres:
 
     def start(self):
         options = f"-p {self.port} -k {self.folder} -h 127.0.0.1"
-        self.run(
-            "pg_ctl",
-            "-D",
-            self.folder / "data",
-            "-l",
-            self.folder / "log",
-            "-o",
-            options,
-            "-w",
-            "start",
-        )
+        self.run("pg_ctl", "-D", self.data, "-l", self.folder / "log", "-o", options, "-w", "start")
 
     def stop(self):
-        self.run("pg_ctl", "-D", self.folder / "data", "-m", "immediate", "-w", "stop")
+        self.run("pg_ctl", "-D", self.data, "-m", "immediate", "-w", "stop")
 
     def new_database(self):
-        name = f"store{next(_ids)}"
+        name = f"store{next(_numbers)}"
         self.run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres", name)
         return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
 
 
 @pytest.fixture(scope="session")
 def postgres():
-    found = [
-        *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")),
-        *filter(None, [shutil.which("initdb")]),
-    ]
-    if not found:
+    debians = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    initdb = shutil.which("initdb") or max(debians, default=None)
+    if not initdb:
         pytest.skip("PostgreSQL is not installed")
     with tempfile.TemporaryDirectory() as folder:
-        server = Postgres(Path(found[-1]).resolve().parent, Path(folder))
+        server = Postgres(Path(initdb).resolve().parent, Path(folder))
         yield server
         server.stop()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def store(request, tmp_path):
-    return (
-        f"sqlite:///{tmp_path}/store.db"
-        if request.param == "sqlite"
-        else request.getfixturevalue("postgres").new_database()
-    )
+    """The URL of an empty store."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/store.db"
+    return request.getfixturevalue("postgres").new_database()
 
 
 def query(url, statement):
@@ -204,17 +233,30 @@ def query(url, statement):
         return [tuple(row) for row in result] if result.returns_rows else None
 
 
+def count_rows(url, table, where="TRUE"):
+    [(count,)] = query(url, f"SELECT count(*) FROM {table} WHERE {where}")
+    return count
+
+
 @pytest.fixture
 def page():
     """It fails the test if a page runs a script, or asks for anything but itself."""
-    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if not browser:
         pytest.skip("Chromium is not installed")
+    surprises = []
+
+    def on_dialog(dialog):
+        surprises.append(dialog.message)
+        dialog.dismiss()
+
+    def on_request(request):
+        if not request.is_navigation_request():
+            surprises.append(request.url)
+
     with sync_playwright() as playwright:
-        page, surprises = playwright.chromium.launch(executable_path=path).new_page(), []
-        page.on("dialog", lambda dialog: (surprises.append(dialog.message), dialog.dismiss()))
-        page.on(
-            "request",
-            lambda request: request.is_navigation_request() or surprises.append(request.url),
-        )
+        page = playwright.chromium.launch(executable_path=browser).new_page()
+        page.on("dialog", on_dialog)
+        page.on("request", on_request)
         yield page
         assert not surprises
