@@ -1,5 +1,4 @@
 import itertools
-import os
 import random
 import shutil
 import subprocess
@@ -7,22 +6,25 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from helpers import ROOT, eventually
-from servers import query
+from servers import ago, count_rows, from_now, query
 
 import newsrank
-from newsrank.core.time import now
+from newsrank.core.time import DAY, now, to_datetime
 from newsrank.data.events import CLICK
 from newsrank.store import schema
 from newsrank.store.database import Database
 
-EARLIER = (datetime.now(UTC) - timedelta(hours=1)).isoformat()
+EARLIER = ago(hours=1)
+
+
+def click(id, user, article):
+    return {"id": id, "type": "click", "user": user, "article": article, "time": EARLIER}
 
 
 def reads(server, *articles):
@@ -33,13 +35,12 @@ def reads(server, *articles):
 
 @pytest.fixture
 def start(serve, models, store):
+    """Starts a `trending` server, on which the article "unit" has had one read."""
+
     def start(**options):
-        server = serve(models("trending"), **{"store": store} | options)
-        server.call(
-            "POST",
-            "/v1/events",
-            [{"id": "unit", "type": "click", "user": "unit", "article": "unit", "time": EARLIER}],
-        )
+        options.setdefault("store", store)
+        server = serve(models("trending"), **options)
+        server.call("POST", "/v1/events", [click("unit", "unit", "unit")])
         return server
 
     return start
@@ -54,69 +55,76 @@ def test_the_migrations_make_the_schema_and_a_newer_store_is_refused(store):
 
 
 def test_two_servers_agree_at_once(start):
-    one, two = start(), start()
+    one = start()
+    two = start()
     one.publish("a", "b", "c")
     two.report("u", "a", time=EARLIER)
     one.rule("block", article="b")
-    assert two.ids(user="u") == one.ids(user="u") == ["c"] and reads(one, "a") == reads(
-        two, "a"
-    ) == [1]
+    for server in two, one:
+        assert server.ids(user="u") == ["c"]
+        assert reads(server, "a") == [1]
 
 
 def test_no_event_is_missed_when_an_earlier_transaction_commits_later(start, store):
-    one, two = start(), start()
+    one = start()
+    two = start()
+    [(earlier,)] = query(store, "SELECT time FROM events")
     with closing(Database(store)) as database, ThreadPoolExecutor() as threads:
         with database.write() as (db, seq):
-            row = {
-                "id": "slow",
-                "seq": seq,
-                "kind": CLICK,
-                "reader": "s",
-                "article": "a",
-                "received": now(),
-            }
-            db.execute(
-                schema.events.insert(),
-                row | {"time": query(store, "SELECT time FROM events")[0][0]},
-            )
+            slow = {"id": "slow", "kind": CLICK, "reader": "s", "article": "a", "time": earlier}
+            db.execute(schema.events.insert(), slow | {"seq": seq, "received": now()})
             quick = threads.submit(two.report, "q", "b", time=EARLIER)
             time.sleep(0.3)
             assert reads(one, "a") == [0]
         quick.result()
-        list(threads.map(lambda n: (one, two)[n % 2].report(f"u{n}", "c", time=EARLIER), range(60)))
-    assert reads(one, "a", "b", "c") == reads(two, "a", "b", "c") == [1, 1, 60]
+        writes = [
+            threads.submit(server.report, f"u{n}", "c", time=EARLIER)
+            for n, server in enumerate([one, two] * 30)
+        ]
+        for write in writes:
+            write.result()
+    for server in one, two:
+        assert reads(server, "a", "b", "c") == [1, 1, 60]
 
 
 @pytest.mark.parametrize("kills", [1, pytest.param(20, marks=pytest.mark.slow)])
 def test_a_kill_under_write_load_loses_no_acknowledged_event_and_counts_none_twice(
     start, store, kills
 ):
-    numbers, acknowledged, unsure = itertools.count(), [], []
+    batch_size = 5
+    numbers = itertools.count()
+    acknowledged = []
+    unanswered_batches = []
 
-    def write(server):
+    def write_until_killed(server):
         while True:
-            batch = [
-                {"id": f"k{n}", "type": "click", "user": f"u{n}", "article": "a", "time": EARLIER}
-                for n in itertools.islice(numbers, 5)
-            ]
+            batch = [click(f"k{n}", f"u{n}", "a") for n in itertools.islice(numbers, batch_size)]
             try:
                 server.call("POST", "/v1/events", batch)
             except httpx.TransportError:
-                return unsure.append(batch)
+                unanswered_batches.append(batch)
+                return
             acknowledged.extend(event["id"] for event in batch)
 
-    for n in range(kills):
-        server, before = start(process=True), len(acknowledged)
+    def kill_under_load(server, seconds):
+        before = len(acknowledged)
         with ThreadPoolExecutor() as threads:
-            writers = [threads.submit(write, server) for _ in range(3)]
-            eventually(lambda before=before: len(acknowledged) > before)
-            time.sleep(random.Random(n).uniform(0.05, 0.4))
+            writers = [threads.submit(write_until_killed, server) for _ in range(3)]
+            eventually(lambda: len(acknowledged) > before)
+            time.sleep(seconds)
             server.process.kill()
-        assert [writer.result() for writer in writers] == [None] * 3
-        assert set(acknowledged) <= {id for (id,) in query(store, "SELECT id FROM events")}
+        for writer in writers:
+            writer.result()
+
+    for n in range(kills):
+        kill_under_load(start(process=True), random.Random(n).uniform(0.05, 0.4))
+        stored = {id for (id,) in query(store, "SELECT id FROM events")}
+        assert stored.issuperset(acknowledged)
     server = start()
-    assert {server.call("POST", "/v1/events", batch)["stored"] for batch in unsure} <= {0, 5}
-    assert reads(server, "a") == [pytest.approx(len(acknowledged) + 5 * len(unsure), abs=0.4)]
+    for batch in unanswered_batches:
+        assert server.call("POST", "/v1/events", batch)["stored"] in (0, batch_size)
+    sent = len(acknowledged) + batch_size * len(unanswered_batches)
+    assert reads(server, "a") == [pytest.approx(sent, abs=0.4)]
 
 
 def test_a_restart_goes_on_from_a_snapshot(start, store):
@@ -127,47 +135,47 @@ def test_a_restart_goes_on_from_a_snapshot(start, store):
     query(store, "DELETE FROM events WHERE reader = 'u'")  # so only the snapshot can know
     server = start()
     server.report("v", "a", time=EARLIER)
-    assert reads(server, "a") == [2] and server.ids(user="u") == ["b"]
+    assert reads(server, "a") == [2]
+    assert server.ids(user="u") == ["b"]
 
 
 def test_erasure_reaches_every_table_worker_and_snapshot_and_survives_reseeding(
     start, store, simulated, simulated_folder, tmp_path
 ):
-    user, article = (
-        simulated.users[0],
-        simulated.articles["id"][int(simulated.history_of(0, simulated.end)[-1])],
-    )
-    one, two = start(dataset=simulated_folder), start(dataset=simulated_folder)
-    one.call(
-        "PUT",
-        "/v1/flights/f",
-        {"arms": [{"name": x, "model": "trending", "share": 1} for x in "ab"]},
-    )
-    one.rule("pin", article=article, position=1)
+    seeded_reader = simulated.users[0]
+    seeded_read = simulated.articles["id"][int(simulated.history_of(0, simulated.end)[-1])]
+    readers = seeded_reader, "secret-reader"
+    one = start(dataset=simulated_folder)
+    two = start(dataset=simulated_folder)
+    one.start_flight("f", "trending", "popular")
+    one.rule("pin", article=seeded_read, position=1)
     one.publish("a", "gone")
-    for name in user, "secret-reader":
-        one.report(name, "a", time=EARLIER)
-        assert not {"a", *[article] * (name == user)} & set(two.ids(user=name))
-    two.stop()
+    for reader in readers:
+        one.report(reader, "a", time=EARLIER)
+        assert "a" not in two.ids(user=reader)
+    assert seeded_read not in two.ids(user=seeded_reader)
+    two.stop()  # leaves a snapshot
     two = start(dataset=simulated_folder)
     two.recommend(user="secret-reader")  # not yet recorded
-    for name in user, "secret-reader":
-        one.call("DELETE", f"/v1/users/{name}")
-    one.call("DELETE", f"/v1/articles/{(deleted := one.ids(k=5)[-1])}")
-    assert one.report("secret-reader", "a", time=EARLIER)["stored"] == 0 and query(
-        store, "SELECT count(*) FROM snapshots"
-    ) == [(0,)]
+
+    for reader in readers:
+        one.call("DELETE", f"/v1/users/{reader}")
+    deleted = one.ids(k=5)[-1]
+    one.call("DELETE", f"/v1/articles/{deleted}")
+    assert one.report("secret-reader", "a", time=EARLIER)["stored"] == 0
+    assert count_rows(store, "snapshots") == 0
     assert reads(one, "a") == reads(two, "a") == [0]
+
     three = start(dataset=simulated_folder)
     for server in one, two, three:
         server.stop()
     for table in "events", "answers", "assignments":
-        assert query(
-            store, f"SELECT count(*) FROM {table} WHERE reader IN ('{user}', 'secret-reader')"
-        ) == [(0,)]
+        assert count_rows(store, table, f"reader IN {readers}") == 0
     assert not any(b"secret-reader" in file.read_bytes() for file in tmp_path.glob("store.db*"))
-    listed = start(dataset=simulated_folder).ids(user=user, k=200)
-    assert listed[0] == article and "a" in listed and deleted not in listed
+    listed = start(dataset=simulated_folder).ids(user=seeded_reader, k=200)
+    assert listed[0] == seeded_read
+    assert "a" in listed
+    assert deleted not in listed
 
 
 def test_events_and_histories_expire(start, store):
@@ -177,13 +185,8 @@ def test_events_and_histories_expire(start, store):
     assert server.ids(user="u") == []
     server.stop()
     server = start(retention_days=0)
-    eventually(
-        lambda: (
-            query(store, "SELECT count(*) FROM answers")
-            == query(store, "SELECT count(*) FROM events WHERE reader = 'u'")
-            == [(0,)]
-        )
-    )
+    eventually(lambda: count_rows(store, "answers") == 0)
+    eventually(lambda: count_rows(store, "events", "reader = 'u'") == 0)
     assert server.ids(user="u") == ["a"]
 
 
@@ -193,95 +196,107 @@ def test_backup_and_restore(start, store, tmp_path, request):
     server.report("u", "a")
     server.rule("block", article="b")
     if store.startswith("sqlite"):
-        query(store, f"VACUUM INTO '{tmp_path}/backup.db'")
-        restored = str(tmp_path / "backup.db")
+        restored = tmp_path / "backup.db"
+        query(store, f"VACUUM INTO '{restored}'")
     else:
         postgres = request.getfixturevalue("postgres")
+        restored = postgres.new_database()
         postgres.run("pg_dump", "--format=custom", "--file=backup", store)
-        postgres.run("pg_restore", "--dbname", restored := postgres.new_database(), "backup")
+        postgres.run("pg_restore", "--dbname", restored, "backup")
     assert start(store=restored).ids(user="u") == ["c"]
 
 
 def test_an_outage_gives_503_on_writes_answers_on_reads_and_ends_by_itself(serve, models, postgres):
-    server = serve(models("trending"), store=(url := postgres.new_database()))
+    url = postgres.new_database()
+    server = serve(models("trending"), store=url)
     server.publish("a", "b")
     server.rule("block", article="b")
-    event = [{"id": "x", "type": "click", "user": "u", "article": "a"}]
+    events = [{"id": "x", "type": "click", "user": "u", "article": "a"}]
     postgres.stop()
     try:
-        assert server.post("/v1/events", json=event).status_code == 503
-        assert (
-            server.ids(user="u") == ["a"]
-            and server.metric("store_up") == 0
-            and server.get("/console/rules").is_success
-        )
+        assert server.post("/v1/events", json=events).status_code == 503
+        assert server.ids(user="u") == ["a"]
+        assert server.metric("store_up") == 0
+        assert server.get("/console/rules").is_success
     finally:
         postgres.start()
-    eventually(lambda: server.post("/v1/events", json=event).is_success)
+    eventually(lambda: server.post("/v1/events", json=events).is_success)
     assert server.ids(user="u") == []
-    eventually(lambda: query(url, "SELECT count(*) FROM answers") == [(2,)])
+    eventually(lambda: count_rows(url, "answers") == 2)
 
 
 def test_a_database_that_hangs_holds_up_no_answer(serve, models, postgres, monkeypatch):
-    server = serve(models("trending"), store=(url := postgres.new_database()))
+    url = postgres.new_database()
+    server = serve(models("trending"), store=url)
     server.publish("a")
+    articles = [{"id": "b", "title": "B"}]
     monkeypatch.setattr("newsrank.serving.state.server.WRITE_SECONDS", 0.5)
     with closing(Database(url)) as database, database.engine.begin() as db:
         db.exec_driver_sql("LOCK TABLE head")
-        assert server.put("/v1/articles", json=[{"id": "b", "title": "B"}]).status_code == 503
+        assert server.put("/v1/articles", json=articles).status_code == 503
         assert server.ids() == ["a"]
-    eventually(lambda: server.put("/v1/articles", json=[{"id": "b", "title": "B"}]).is_success)
+    eventually(lambda: server.put("/v1/articles", json=articles).is_success)
     assert set(server.ids()) == {"a", "b"}
 
 
-def test_the_store_becomes_a_dataset_without_its_pins(run, start, store, tmp_path):
+def test_the_store_becomes_a_dataset_without_its_pinned_items_and_with_its_rules(
+    run, start, store, tmp_path
+):
     server = start()
     server.publish({"id": "pinned", "title": "<b> stays", "entities": ["Oslo, Norway"]}, "a", "b")
     server.rule("pin", article="pinned", position=1)
-    answer = server.recommend(user="u")
-    server.report("u", "pinned", "a", "b", type="impression", request_id=answer["request_id"])
-    server.report("u", "pinned", "a", request_id=answer["request_id"])
+    server.rule("cap", limit=3, expires=from_now(days=1))
+    undone = server.rule("block", article="a")
+    server.call("DELETE", f"/v1/rules/{undone}")
+    request_id = server.recommend(user="u")["request_id"]
+    server.report("u", "pinned", "a", "b", type="impression", request_id=request_id)
+    server.report("u", "pinned", "a", request_id=request_id)
     server.stop()
+
     run("import", "--store", store, "--test-days", 0, "-o", tmp_path / "data")
     data = newsrank.load(tmp_path / "data")
     train = data.splits["train"]
-    assert dict(
-        zip(data.articles["id"].gather(train.candidates.values), train.labels, strict=True)
-    ) == {"a": 1, "b": 0}
+    shown = data.articles["id"].gather(train.candidates.values)
+    assert dict(zip(shown, train.labels, strict=True)) == {"a": 1, "b": 0}
     assert data.articles.select("title", "entities").row(0) == ("<b> stays", ["Oslo, Norway"])
+    assert [(rule.kind, rule.article) for rule in data.rules] == [("pin", "pinned"), ("cap", None)]
+
+
+def events_of(data, split, rows, shift):
+    """The lists in `rows` as a site would have reported them, `shift` later."""
+    ids = data.articles["id"].to_list()
+    events = []
+    for row in rows:
+        visit = {
+            "user": data.users[int(split.user[row])],
+            "request_id": str(row),
+            "time": to_datetime(split.time[row] + shift).isoformat(),
+        }
+        for article, clicked in zip(split.candidates[row], split.clicked[row], strict=True):
+            kinds = ["impression", "click"] if clicked else ["impression"]
+            for kind in kinds:
+                event = {"id": f"{row} {article} {kind}", "type": kind, "article": ids[article]}
+                events.append(visit | event)
+    return events
 
 
 def test_the_nightly_script_swaps_unless_the_new_model_is_worse(serve, models, simulated, tmp_path):
     server = serve(shutil.copytree(models("random"), tmp_path / "first"))
     server.publish(*simulated.articles.select("id", "title").to_dicts())
-    train, ids, events = simulated.splits["train"], simulated.articles["id"].to_list(), []
-    for row in range(0, len(train), 2):
-        common = {"user": simulated.users[int(train.user[row])], "request_id": str(row)}
-        common["time"] = (
-            datetime.fromtimestamp(train.time[row] / 1e6, UTC) + timedelta(days=100)
-        ).isoformat()
-        for article, label in zip(train.candidates[row], train.clicked[row], strict=True):
-            events += [
-                common | {"id": f"{row} {article} {x}", "type": x, "article": ids[article]}
-                for x in ("impression", "click")[: 1 + label]
-            ]
-    for start in range(0, len(events), 10_000):
-        server.call("POST", "/v1/events", events[start : start + 10_000])
+    train = simulated.splits["train"]
+    events = events_of(simulated, train, range(0, len(train), 2), shift=100 * DAY)
+    for first in range(0, len(events), 10_000):
+        server.call("POST", "/v1/events", events[first : first + 10_000])
 
-    def night(model):
-        script = [
-            sys.executable,
-            ROOT / "examples" / "nightly.py",
-            "--url",
-            str(server.base_url),
-            "--model",
-            model,
+    def served_after_a_night_with(model):
+        options = [
+            f"--url={server.base_url}",
+            f"--model={model}",
+            f"--store={tmp_path / 'store.db'}",
+            f"--folder={tmp_path / 'nights'}",
         ]
-        subprocess.run(
-            [*script, "--store", tmp_path / "store.db", "--folder", tmp_path / "nights"],
-            check=True,
-            env=os.environ,
-        )
+        subprocess.run([sys.executable, ROOT / "examples" / "nightly.py", *options], check=True)
         return server.recommend()["model"]
 
-    assert night("trending").startswith("trending-") and night("random").startswith("trending-")
+    assert served_after_a_night_with("trending").startswith("trending-")
+    assert served_after_a_night_with("random").startswith("trending-")

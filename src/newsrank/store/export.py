@@ -14,6 +14,7 @@ from newsrank.data.formats.tables.load import load_tables
 from newsrank.store import schema
 from newsrank.store.database import Database
 from newsrank.store.queries import read_frame
+from newsrank.store.rules import rules_in_force
 
 
 def load_store(url: str, *, language: str | None = None, test_days: float | None = None) -> Dataset:
@@ -28,7 +29,8 @@ def load_store(url: str, *, language: str | None = None, test_days: float | None
         test_days: How many of the last days are held out for testing, as in `load_tables`.
 
     Returns:
-        The store's articles, readers and events.
+        The store's articles, readers and events, and the editors' rules that are in force, the
+        oldest first.
 
     Raises:
         UserError: The store does not exist, can't be opened, is from a newer release, or has no
@@ -42,6 +44,8 @@ def load_store(url: str, *, language: str | None = None, test_days: float | None
         events = _read_events(store)
         articles = read_frame(store, select(schema.articles).order_by(schema.articles.c.seq))
         pins = _read_pins(store)
+        with store.engine.connect() as db:
+            rules = tuple(stored.rule for stored in rules_in_force(db))
     if events.is_empty() or articles.is_empty():
         raise UserError(
             "The store has no events or no articles yet. Send it some, and import it then."
@@ -58,7 +62,7 @@ def load_store(url: str, *, language: str | None = None, test_days: float | None
 
     report = {key: value for key, value in data.report.items() if key != "columns"}
     report["store"] = store.identity
-    return replace(data, articles=articles, source="store", report=report)
+    return replace(data, articles=articles, source="store", report=report, rules=rules)
 
 
 def is_export_of(data: Dataset, store: Database) -> bool:
