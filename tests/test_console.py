@@ -2,7 +2,7 @@ import httpx
 import pytest
 from helpers import file_server
 from playwright.sync_api import expect
-from servers import ADMIN_KEY, SITE_KEY
+from servers import ADMIN_KEY, SITE_KEY, ids_of
 
 NASTY = '<script>alert(1)</script> "æøå" 北京'
 
@@ -10,10 +10,8 @@ NASTY = '<script>alert(1)</script> "æøå" 北京'
 @pytest.fixture
 def server(serve, models):
     server = serve(models("live"))
-    server.publish(
-        {"id": "nasty", "title": NASTY, "category": "<b>x"},
-        *({"id": f"a{n}", "title": f"Story number {n}", "category": "news"} for n in range(15)),
-    )
+    plain = [{"id": f"a{n}", "title": f"Story number {n}", "category": "news"} for n in range(15)]
+    server.publish({"id": "nasty", "title": NASTY, "category": "<b>x"}, *plain)
     return server
 
 
@@ -64,11 +62,8 @@ def test_an_editor_pins_blocks_undoes_and_previews(page, server):
 def test_why_this_and_why_not_this(page, server):
     server.report("u", "a1")
     answer = server.recommend(user="u")
-    missing = next(
-        f"a{n}"
-        for n in range(2, 15)
-        if f"a{n}" not in str(answer["items"]).replace("'", " ").split()
-    )
+    unread = [f"a{n}" for n in range(2, 15)]
+    missing = next(id for id in unread if id not in ids_of(answer))
     sign_in(page, server)
     go(page, "Requests")
     page.get_by_role("link", name=answer["request_id"]).click()
@@ -87,7 +82,9 @@ def test_a_flight_is_started_read_and_promoted(page, server):
     expect(page.locator("#verdict")).to_contain_text("too early")
     for n in range(150):
         server.recommend(user=f"u{n}")
-        server.report(f"u{n}", f"a{n % 9}", *["a14"] * (n % 2))
+        server.report(f"u{n}", f"a{n % 9}")
+        if n % 2:
+            server.report(f"u{n}", "a14")
     page.reload()
     expect(page.locator("#verdict")).to_contain_text("no clear difference")
     expect(page.get_by_role("img", name="The gain of treatment")).to_be_visible()
@@ -96,11 +93,7 @@ def test_a_flight_is_started_read_and_promoted(page, server):
 
 
 def test_every_page_fits_a_phone_and_works_by_keyboard(page, server):
-    server.call(
-        "PUT",
-        "/v1/flights/f",
-        {"arms": [{"name": x, "model": x, "share": 1} for x in ("trending", "live")]},
-    )
+    server.start_flight("f", "trending", "live")
     server.rule("pin", article="nasty", position=1)
     server.report("u", "nasty", type="impression")
     request = server.recommend(user="u")["request_id"]
@@ -130,24 +123,21 @@ def test_every_page_fits_a_phone_and_works_by_keyboard(page, server):
 
 def test_forms_cant_be_posted_from_another_site(page, server):
     sign_in(page, server)
-    token, target = (
-        page.locator("[name=token]").first.input_value(),
-        f"{server.base_url}/console/rules",
+    token = page.locator("[name=token]").first.input_value()
+    target = f"{server.base_url}/console/rules"
+    form = (
+        f"<!doctype html><link rel=icon href=data:,><form method=post action={target}>"
+        f"<input name=token value={token}><button name=kind value=one_per_story>Go"
     )
-    form = f"<!doctype html><link rel=icon href=data:,><form method=post action={target}>"
-    form += f"<input name=token value={token}><button name=kind value=one_per_story>Go"
-    with file_server(
-        {"/": form.encode()}
-    ) as elsewhere:  # another port is the same site, so the cookie is sent
+    # Another port is the same site, so the cookie is sent.
+    with file_server({"/": form.encode()}) as elsewhere:
         page.goto(elsewhere)
         page.get_by_role("button").click()
     expect(page.get_by_role("alert")).to_contain_text("another site")
+
     cookies = {cookie["name"]: cookie["value"] for cookie in page.context.cookies()}
-    assert httpx.post(target, data={"kind": "one_per_story"}, cookies=cookies).status_code == 403
-    assert (
-        httpx.get(
-            target, cookies={name: "9" + value for name, value in cookies.items()}
-        ).status_code
-        == 401
-    )
+    without_token = httpx.post(target, data={"kind": "one_per_story"}, cookies=cookies)
+    assert without_token.status_code == 403
+    prolonged = {name: "9" + value for name, value in cookies.items()}
+    assert httpx.get(target, cookies=prolonged).status_code == 401
     assert server.call("GET", "/v1/rules") == []

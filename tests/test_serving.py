@@ -3,7 +3,6 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
 
 import httpx
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 import schemathesis
 from helpers import eventually, file_server, free_port, spawn
 from hypothesis import given, settings
-from servers import ADMIN_KEY, SITE_KEY, Server, query
+from servers import ADMIN_KEY, SITE_KEY, Server, ago, count_rows, from_now, ids_of, query
 
 import newsrank
 from newsrank.core.time import to_datetime
@@ -20,20 +19,21 @@ from newsrank.serving.http import limits
 IDS = [f"a{n}" for n in range(30)]
 
 
-def ago(**length):
-    return (datetime.now(UTC) - timedelta(**length)).isoformat()
-
-
 @pytest.fixture
 def server(serve, models):
     server = serve(models("live"))
-    server.publish(
-        *(
-            {"id": id, "title": f"Story number {n}", "category": f"c{n % 3}"}
-            for n, id in enumerate(IDS)
-        )
-    )
+    articles = [
+        {"id": id, "title": f"Story number {n}", "category": f"c{n % 3}"}
+        for n, id in enumerate(IDS)
+    ]
+    server.publish(*articles)
     return server
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    """Of the store that `serve` uses by default."""
+    return f"sqlite:///{tmp_path}/store.db"
 
 
 @pytest.mark.parametrize("name", ["live", "nrms", "fim", "lstur", "popular", "trending"])
@@ -41,15 +41,13 @@ def test_any_model_serves_an_old_dataset_to_known_unknown_and_anonymous_readers(
     serve, models, simulated, simulated_folder, name
 ):
     server = serve(models(name), dataset=simulated_folder)
-    read = set(simulated.articles["id"].gather(simulated.history_of(0, simulated.end)))
-    for user in simulated.users[0], "a stranger", None:
+    known = simulated.users[0]
+    for user in known, "a stranger", None:
         answer = server.recommend(user=user)
-        ids = {item["id"] for item in answer["items"]}
-        assert (
-            answer["model"] == name
-            and len(ids) == 10
-            and not (user == simulated.users[0] and ids & read)
-        )
+        assert answer["model"] == name
+        assert len(set(ids_of(answer))) == 10
+    read = simulated.articles["id"].gather(simulated.history_of(0, simulated.end))
+    assert set(read).isdisjoint(server.ids(user=known))
     server.publish("fresh")
     assert server.ids()[0] == "fresh"
 
@@ -66,98 +64,99 @@ def test_a_new_article_can_be_recommended_at_once_and_a_click_changes_the_next_a
     server.publish(*({"id": id, "title": title} for id, title in titles.items()))
     assert set(server.ids(user="u")) == set(titles)
     server.report("u", "goal")
-    assert (
-        server.ids(user="u") == ["cup", "rain"]
-        and server.ids(user="u", candidates=list(titles))[0] == "goal"
-    )
+    assert server.ids(user="u") == ["cup", "rain"]
+    assert server.ids(user="u", candidates=list(titles))[0] == "goal"
 
 
 def test_pages_dont_repeat_and_filters_hold(server):
-    listed, cursor = [], None
+    listed = []
+    cursor = None
     while not listed or cursor:
         page = server.recommend(k=7, cursor=cursor, exclude=["a0"])
-        listed, cursor = listed + [item["id"] for item in page["items"]], page["cursor"]
-        server.report(f"u{len(listed)}", "a5", "a6")
+        listed += ids_of(page)
+        cursor = page["cursor"]
+        server.report(f"u{len(listed)}", "a5", "a6")  # changes the order between the pages
     assert sorted(listed) == sorted(IDS[1:])
-    assert (
-        set(server.ids(categories=["c1"])) == set(IDS[1::3])
-        and server.ids(categories=["none"]) == []
-    )
+    assert set(server.ids(categories=["c1"])) == set(IDS[1::3])
+    assert server.ids(categories=["none"]) == []
 
 
 def test_old_embargoed_and_deleted_articles_are_not_shown(server):
     server.publish(
         {"id": "old", "title": "Old", "published": ago(days=30)},
-        {"id": "soon", "title": "Soon", "published": ago(seconds=-2)},
+        {"id": "soon", "title": "Soon", "published": from_now(seconds=2)},
     )
     for n in range(20):
         server.report(f"u{n}", "old", "soon", time=ago(minutes=5))
     cursor = server.recommend(k=1, exclude=["a1"])["cursor"]
     server.call("DELETE", "/v1/articles/a1")
     server.publish({"id": "old", "title": "Old, edited", "published": ago(seconds=1)})
-    assert not {"old", "soon", "a1"} & set(server.ids(k=100, cursor=cursor))
+    assert {"old", "soon", "a1"}.isdisjoint(server.ids(k=100, cursor=cursor))
     assert server.ids(candidates=["a1", "soon", "old"]) == ["old"]
     eventually(lambda: "soon" in server.ids(k=100))
 
 
-def test_a_feed_is_polled_and_cant_bring_back_a_deleted_article(serve, models):
-    def feed(*ids):
-        items = "".join(
-            f"<item><guid isPermaLink='false'>{id}</guid><title>Story {id}</title></item>"
-            for id in ids
-        )
-        return f"<rss version='2.0'><channel>{items}</channel></rss>".encode()
+def rss(*ids):
+    items = [
+        f"<item><guid isPermaLink='false'>{id}</guid><title>Story {id}</title></item>" for id in ids
+    ]
+    return f"<rss version='2.0'><channel>{''.join(items)}</channel></rss>".encode()
 
-    with file_server(answers := {"/feed": feed("a", "b")}) as url:
+
+def test_a_feed_is_polled_and_cant_bring_back_a_deleted_article(serve, models):
+    files = {"/feed": rss("a", "b")}
+    with file_server(files) as url:
         server = serve(models("trending"), feeds=[f"{url}/feed"], feed_seconds=0.05)
         eventually(lambda: len(server.ids()) == 2)
         server.call("DELETE", "/v1/articles/a")
-        answers["/feed"] = b"<rss version='2.0'>" + b" " * (33 << 20)
+        files["/feed"] = b"<rss version='2.0'>" + b" " * (33 << 20)
         eventually(lambda: server.metric("feed_failures_total"))
-        answers["/feed"] = feed("a", "b", "c")
-        assert set(eventually(lambda: "c" in (ids := server.ids()) and ids)) == {"b", "c"}
+        files["/feed"] = rss("a", "b", "c")
+        eventually(lambda: "c" in server.ids())
+        assert set(server.ids()) == {"b", "c"}
 
 
 def test_events_count_once_and_cant_distort_the_counters(serve, models):
     server = serve(models("trending"))
-    click = {"id": "x", "type": "click", "user": "u", "article": "a", "time": ago(minutes=5)}
+    then = ago(minutes=5)
+    click = {"id": "x", "type": "click", "user": "u", "article": "a", "time": then}
     assert server.call("POST", "/v1/events", [click, click]) == {"stored": 1, "duplicates": 1}
     assert server.call("POST", "/v1/events", [click | {"user": "v"}])["stored"] == 0
-    server.report("u", "a", type="pageview", time=click["time"])
-    server.report("robot", *["b"] * 1000, time=click["time"])
-    server.report(None, *["c"] * 1000, time=click["time"], request_id="one box")
-    server.report("oracle", "d", time=ago(days=-400))
+    server.report("u", "a", type="pageview", time=then)
+    server.report("robot", *["b"] * 1000, time=then)
+    server.report(None, *["c"] * 1000, time=then, request_id="one box")
+    server.report("oracle", "d", time=from_now(days=400))
     server.publish("a", "b", "c", "d")  # after their events
-    scores = server.scores(["a", "b", "c", "d"], time=ago(days=-500))
-    assert list(scores.values()) == pytest.approx([0.99, 0.99, 0.99, 0], abs=0.01)
+    scores = server.scores(["a", "b", "c", "d"], time=from_now(days=500))
+    assert scores == pytest.approx({"a": 0.99, "b": 0.99, "c": 0.99, "d": 0}, abs=0.01)
 
 
-def test_a_bad_event_rejects_its_batch_and_is_named(server, tmp_path):
+def test_a_bad_event_rejects_its_batch_and_is_named(server, sqlite_url):
     good = {"id": "x", "type": "click", "user": "u", "article": "a1"}
     for bad in {"type": "like"}, {"time": "2024-01-01T10:00:00"}, {"user": "a\0b"}, {"article": 7}:
         response = server.post("/v1/events", json=[good, good | bad])
-        assert (response.status_code, response.json()["index"]) == (
-            422,
-            1,
-        ) and "index 1" in response.json()["detail"]
-    assert query(f"sqlite:///{tmp_path}/store.db", "SELECT count(*) FROM events") == [(0,)]
+        assert response.status_code == 422
+        assert response.json()["index"] == 1
+        assert "index 1" in response.json()["detail"]
+    assert count_rows(sqlite_url, "events") == 0
 
 
 def test_answers_are_recorded_but_are_not_exposures_and_an_unpersonalised_one_names_no_reader(
-    server, tmp_path
+    server, sqlite_url, tmp_path
 ):
-    before, answer = server.scores(IDS, user="known"), server.recommend(user="known", k=3)
+    scores_before = server.scores(IDS, user="known")
+    answer = server.recommend(user="known", k=3)
     private = server.recommend(user="private", history=["a1"], personalize=False, k=30)
-    assert (
-        server.scores(IDS, user="known") == pytest.approx(before, abs=1e-4)
-        and len(private["items"]) == 29
-    )
+    assert server.scores(IDS, user="known") == pytest.approx(scores_before, abs=1e-4)
+    assert len(private["items"]) == 29
     server.stop()
-    rows = query(
-        f"sqlite:///{tmp_path}/store.db", "SELECT request_id, reader, version, items FROM answers"
+    [(reader, version, items)] = query(
+        sqlite_url,
+        f"SELECT reader, version, items FROM answers WHERE request_id = '{answer['request_id']}'",
     )
-    ((_, reader, version, items),) = (row for row in rows if row[0] == answer["request_id"])
-    assert (reader, version[:5], json.loads(items)) == ("known", "live@", answer["items"])
+    assert reader == "known"
+    assert version.startswith("live@")
+    assert json.loads(items) == answer["items"]
     assert not any(b"private" in file.read_bytes() for file in tmp_path.glob("store.db*"))
 
 
@@ -168,56 +167,63 @@ def test_a_replay_over_http_gives_the_scores_of_evaluate_and_of_the_library(
     server = serve(models(name), dataset=simulated_folder)
     model = newsrank.load_model(models(name))
     dev = simulated.splits["dev"]
-    expected, ids = (
-        dev.candidates.with_values(model.predict(simulated)["score"].to_numpy()),
-        simulated.articles["id"],
-    )
+    ids = simulated.articles["id"]
+    expected = dev.candidates.with_values(model.predict(simulated)["score"].to_numpy())
     histories = dev.histories(model.model.protocol, 999)
     for row in dev.by_time[::20]:
-        shown, time = ids.gather(dev.candidates[row]).to_list(), to_datetime(dev.time[row])
-        ask = {
+        shown = ids.gather(dev.candidates[row]).to_list()
+        moment = to_datetime(dev.time[row])
+        reader = {
             "user": simulated.users[int(dev.user[row])],
             "history": ids.gather(histories[row]).to_list(),
         }
-        for scores in (
-            server.scores(shown, time=time.isoformat(), **ask),
-            dict(model.rank(simulated, shown, time=time, **ask)["id", "score"].rows()),
-        ):
+        from_server = server.scores(shown, time=moment.isoformat(), **reader)
+        ranked = model.rank(simulated, shown, time=moment, **reader)
+        from_library = dict(ranked["id", "score"].rows())
+        for scores in from_server, from_library:
             np.testing.assert_allclose([scores[id] for id in shown], expected[row], atol=1e-4)
 
 
 def test_models_are_routed_swapped_and_rolled_back_under_load_on_every_worker_and_across_restarts(
     serve, models
 ):
-    start = models("popular"), f"da={models('trending')}"
-    one, two, done, answers = serve(*start), serve(*start), threading.Event(), []
+    command_line = models("popular"), f"da={models('trending')}"
+    one = serve(*command_line)
+    two = serve(*command_line)
     one.publish(
         {"id": "en1", "title": "Rain", "market": "en"},
         {"id": "da1", "title": "Regn", "market": "da"},
     )
-    assert [
-        (x["model"], x["items"][0]["id"], len(x["items"]))
-        for x in (two.recommend(market=m) for m in ("en", "da"))
-    ] == [("popular", "en1", 1), ("trending", "da1", 1)]
+    for market, model, id in ("en", "popular", "en1"), ("da", "trending", "da1"):
+        answer = two.recommend(market=market)
+        assert answer["model"] == model
+        assert ids_of(answer) == [id]
 
-    def load():
-        while not done.is_set():
+    answers = []
+    swapped = threading.Event()
+
+    def keep_asking():
+        while not swapped.is_set():
             answers.append(two.recommend(market="en"))
 
     with ThreadPoolExecutor() as threads:
-        loading = threads.submit(load)
-        one.call("POST", "/v1/models", {"path": str(models("nrms"))})
-        eventually(lambda: answers and answers[-1]["model"] == "nrms")
-        done.set()
-        loading.result()
-    assert {(x["model"], len(x["items"])) for x in answers} <= {("popular", 1), ("nrms", 1)}
+        asking = threads.submit(keep_asking)
+        try:
+            one.call("POST", "/v1/models", {"path": str(models("nrms"))})
+            eventually(lambda: answers and answers[-1]["model"] == "nrms")
+        finally:
+            swapped.set()
+        asking.result()
+    assert {answer["model"] for answer in answers} <= {"popular", "nrms"}
+    assert all(ids_of(answer) == ["en1"] for answer in answers)
     assert one.post("/v1/models", json={"path": "/nowhere"}).status_code == 422
-    three = serve(*start)
+
+    three = serve(*command_line)
     assert three.recommend()["model"] == "nrms"
     three.call("POST", "/v1/models/rollback")
-    assert [x.recommend()["model"] for x in (one, two, three)] == ["popular"] * 3 and one.post(
-        "/v1/models/rollback"
-    ).status_code == 409
+    for server in one, two, three:
+        assert server.recommend()["model"] == "popular"
+    assert one.post("/v1/models/rollback").status_code == 409
 
 
 def test_when_a_model_fails_readers_get_trending_under_the_same_rules(serve, models, tmp_path):
@@ -230,51 +236,45 @@ def test_when_a_model_fails_readers_get_trending_under_the_same_rules(serve, mod
     server.report("v", "hot", "blocked", time=ago(minutes=5))
     server.rule("block", article="blocked")
     answer = server.recommend(user="u")
-    assert [(x["id"], x["reason"]) for x in answer["items"]] == [
-        ("hot", "fallback"),
-        ("cold", "fallback"),
-    ]
-    assert answer["model"] == "trending" and server.metric("fallbacks_total") == 1
+    assert ids_of(answer) == ["hot", "cold"]
+    assert {item["reason"] for item in answer["items"]} == {"fallback"}
+    assert answer["model"] == "trending"
+    assert server.metric("fallbacks_total") == 1
 
 
 def test_keys_guard_every_route_but_the_open_ones(server):
-    for path, methods in server.get("/openapi.json").json()["paths"].items():
-        for method in methods:
-            statuses = [
-                httpx.request(method, server.base_url.join(path), headers=x).status_code
-                for x in (
-                    {},
-                    {"authorization": "Bearer x"},
-                    {"authorization": f"Bearer {SITE_KEY}"},
-                )
-            ]
-            if path in ("/healthz", "/readyz"):
-                assert statuses == [200] * 3
-            else:
-                assert statuses[:2] == [401, 401] and (statuses[2] == 403) == (
-                    "admin" in methods[method].get("tags", ())
-                )
-    assert (
-        httpx.get(
-            server.base_url.join("/console/rules"), headers={"authorization": f"Bearer {SITE_KEY}"}
-        ).status_code
-        == 401
-    )
-    assert httpx.get(server.base_url.join("/docs")).is_success
+    def status(method, path, key):
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        return httpx.request(method, server.base_url.join(path), headers=headers).status_code
+
+    paths = server.get("/openapi.json").json()["paths"]
+    for path in "/healthz", "/readyz", "/docs":
+        paths.pop(path, None)
+        assert [status("GET", path, key) for key in (None, "wrong", SITE_KEY)] == [200] * 3
+    for path, operations in paths.items():
+        for method, operation in operations.items():
+            assert status(method, path, None) == 401
+            assert status(method, path, "wrong") == 401
+            needs_admin = "admin" in operation.get("tags", ())
+            assert (status(method, path, SITE_KEY) == 403) == needs_admin
+    assert status("GET", "/console/rules", SITE_KEY) == 401
 
 
 def test_limits_and_overload(server, monkeypatch):
     assert server.put("/v1/articles", content=b" " * (17 << 20)).status_code == 413
-    assert server.post("/v1/rank", content=iter([b" " * (1 << 19)] * 3)).status_code == 413
+    chunks = iter([b" " * (1 << 19)] * 3)
+    assert server.post("/v1/rank", content=chunks).status_code == 413
     for path, body in [
         ("/v1/recommend", {"k": 201}),
         ("/v1/recommend", {"history": ["a"] * 5001}),
         ("/v1/recommend", {"cursor": "?"}),
+        ("/v1/recommend", {"cursor": "YQ=="}),
         ("/v1/rank", {"candidates": ["a"] * 5001}),
         ("/v1/events", [{"id": "x", "type": "click", "article": "a"}] * 10_001),
     ]:
         assert server.post(path, json=body).status_code == 422
     assert server.post("/v1/events", content=b"[" * 100_000).status_code in (400, 422)
+
     monkeypatch.setattr(limits, "LISTS", limits.LISTS._replace(max_at_once=1))
     finish = threading.Event()
 
@@ -288,11 +288,9 @@ def test_limits_and_overload(server, monkeypatch):
         time.sleep(0.3)
         refused = server.post("/v1/recommend", json={})
         finish.set()
-    assert (refused.status_code, refused.headers["retry-after"], slow.result().status_code) == (
-        503,
-        "1",
-        200,
-    )
+    assert refused.status_code == 503
+    assert refused.headers["retry-after"] == "1"
+    assert slow.result().status_code == 200
 
 
 def test_by_default_it_makes_private_keys_logs_no_secret_and_shuts_down_cleanly(
@@ -300,52 +298,58 @@ def test_by_default_it_makes_private_keys_logs_no_secret_and_shuts_down_cleanly(
 ):
     monkeypatch.delenv("NEWSRANK_API_KEY", raising=False)
     monkeypatch.delenv("NEWSRANK_ADMIN_KEY", raising=False)
-    process = spawn(
-        "serve", models("trending"), "--port", port := free_port(), "--workers", 2, cwd=tmp_path
-    )
+    port = free_port()
+    process = spawn("serve", models("trending"), "--port", port, "--workers", 2, cwd=tmp_path)
     try:
         with Server(port) as server:
             eventually(server.is_ready)
-            keys = dict(
-                line.split("=") for line in (tmp_path / "newsrank.keys").read_text().split()
-            )
+            lines = (tmp_path / "newsrank.keys").read_text().split()
+            keys = dict(line.split("=") for line in lines)
             assert server.get("/metrics").status_code == 401
             server.headers["authorization"] = f"Bearer {keys['NEWSRANK_API_KEY']}"
             server.report("reader-17", "a")
             server.call("DELETE", "/v1/users/reader-17")
             server.recommend(user="reader-18")
             metrics = server.get("/metrics").text
-            assert (
-                server.metric("last_event_age_seconds") >= 0 and server.metric("events_total") == 1
-            )
+            assert server.metric("last_event_age_seconds") >= 0
+            assert server.metric("events_total") == 1
     finally:
         process.terminate()
         logs = "".join(process.communicate())
-    assert {
-        (tmp_path / name).stat().st_mode & 0o777 for name in ("newsrank.keys", "newsrank.db")
-    } == {0o600}
-    assert not [secret for secret in ("reader-1", *keys.values()) if secret in logs + metrics]
+    for name in "newsrank.keys", "newsrank.db":
+        assert (tmp_path / name).stat().st_mode & 0o777 == 0o600
+    for secret in "reader-1", *keys.values():
+        assert secret not in logs + metrics
     assert any("127.0.0.1" in json.loads(line)["message"] for line in logs.splitlines())
-    assert query(f"sqlite:///{tmp_path}/newsrank.db", "SELECT reader FROM answers") == [
-        ("reader-18",)
-    ]
+    recorded = query(f"sqlite:///{tmp_path}/newsrank.db", "SELECT reader FROM answers")
+    assert recorded == [("reader-18",)]
+
+
+def test_a_folder_that_is_no_model_is_refused_before_any_worker_starts(tmp_path):
+    process = spawn("serve", tmp_path, "--port", free_port(), "--workers", 2, cwd=tmp_path)
+    _, errors = process.communicate()
+    assert process.returncode == 2
+    assert "is not a newsrank model" in errors
+    assert not (tmp_path / "newsrank.db").exists()
 
 
 def test_schemathesis_finds_no_server_error(serve, models, store, tmp_path):
     server = serve(shutil.copytree(models("live"), tmp_path / "live"), store=store)
     server.publish(*IDS)
+
+    def fuzz(operation, mode):
+        @settings(max_examples=12)
+        @given(operation.as_strategy(generation_mode=mode))
+        def check(case):
+            headers = {"authorization": f"Bearer {ADMIN_KEY}"}
+            assert case.call(base_url=str(server.base_url), headers=headers).status_code < 500
+
+        check()
+
     schema = schemathesis.openapi.from_dict(server.get("/openapi.json").json())
-    for operation in schema.get_all_operations():
-        for mode in schemathesis.GenerationMode:
-
-            @settings(max_examples=12)
-            @given(operation.ok().as_strategy(generation_mode=mode))
-            def fuzz(case):
-                response = case.call(
-                    base_url=str(server.base_url), headers={"authorization": f"Bearer {ADMIN_KEY}"}
-                )
-                assert response.status_code < 500
-
-            if mode == schemathesis.GenerationMode.POSITIVE or operation.ok().body:
-                fuzz()
+    for result in schema.get_all_operations():
+        operation = result.ok()
+        fuzz(operation, schemathesis.GenerationMode.POSITIVE)
+        if operation.body:
+            fuzz(operation, schemathesis.GenerationMode.NEGATIVE)
     assert server.metric("fallbacks_total") == 0
