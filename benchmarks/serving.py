@@ -14,6 +14,7 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 import numpy as np
@@ -24,172 +25,213 @@ import newsrank
 from newsrank.core.time import DAY, HOUR, now, to_datetime
 from newsrank.data.simulator.world import World
 
-READERS, READS, KEY = 100_000, 5, "benchmark"
-RATE, EVENTS_A_SECOND, SECONDS = 300, 200, 10
-_numbers = itertools.count()
+KEY = "benchmark"
+READERS = 100_000
+EVENTS_PER_READER = 5
+RATE = 300  # requests a second
+EVENTS_A_SECOND = 200
+EVENTS_PER_REPORT = 40
+SECONDS = 10
+BULK_EVENTS = 10_000
+BULK_ARTICLES = 3000
+_event_numbers = itertools.count()
+
+
+class Latency(NamedTuple):
+    median_ms: float
+    p99_ms: float
+    refused: int
+
+    @staticmethod
+    def of(milliseconds, refused=0):
+        median, p99 = np.percentile(milliseconds, [50, 99]).tolist()
+        return Latency(median, p99, refused)
 
 
 @contextmanager
 def server(folder, *arguments):
+    """Runs the command in `folder`, and yields a client once it is ready."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    line = [sys.executable, "-m", "newsrank", "serve", *map(str, arguments), f"--port={port}"]
-    with (
-        subprocess.Popen(
-            line,
-            cwd=folder,
-            env=os.environ | {"NEWSRANK_ADMIN_KEY": KEY},
-            stderr=subprocess.DEVNULL,
-        ) as process,
-        httpx.Client(
-            base_url=f"http://127.0.0.1:{port}",
-            headers={"authorization": f"Bearer {KEY}"},
-            timeout=600,
-        ) as client,
-    ):
-        client.event_hooks["response"] = [httpx.Response.raise_for_status]
+    command = [sys.executable, "-m", "newsrank", "serve", *map(str, arguments), f"--port={port}"]
+    environment = os.environ | {"NEWSRANK_ADMIN_KEY": KEY}
+    client = httpx.Client(
+        base_url=f"http://127.0.0.1:{port}",
+        headers={"authorization": f"Bearer {KEY}"},
+        timeout=600,
+        event_hooks={"response": [httpx.Response.raise_for_status]},
+    )
+    process = subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL)
+    with process, client:
         try:
-            while process.poll() is None:
-                try:
-                    client.get("/readyz")
-                    break
-                except httpx.TransportError:
-                    time.sleep(0.1)
+            while process.poll() is None and not is_ready(client):
+                time.sleep(0.1)
             yield client
         finally:
             process.terminate()
+
+
+def is_ready(client):
+    try:
+        return client.get("/readyz").is_success
+    except httpx.TransportError:
+        return False
 
 
 class Connections:
     """A minimal HTTP client, so that the load takes little of the machine."""
 
     def __init__(self, port):
-        self.port, self.idle = port, []
+        self.port = port
+        self.idle = []
 
-    async def send(self, path, body=None):
-        reader, writer = (
-            self.idle.pop() if self.idle else await asyncio.open_connection("127.0.0.1", self.port)
-        )
+    async def send(self, path, body):
+        """POSTs the body or, if it is None, GETs. Returns whether the status was 200."""
+        if self.idle:
+            reader, writer = self.idle.pop()
+        else:
+            reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
+        method = "GET" if body is None else "POST"
         content = b"" if body is None else json.dumps(body).encode()
-        start = f"{'GET' if body is None else 'POST'} {path} HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {KEY}\r\n"
-        writer.write(
-            f"{start}content-type: application/json\r\ncontent-length: {len(content)}\r\n\r\n".encode()
-            + content
+        head = (
+            f"{method} {path} HTTP/1.1\r\n"
+            "host: x\r\n"
+            f"authorization: Bearer {KEY}\r\n"
+            "content-type: application/json\r\n"
+            f"content-length: {len(content)}\r\n\r\n"
         )
-        head = await reader.readuntil(b"\r\n\r\n")
-        await reader.readexactly(int(head.partition(b"content-length: ")[2].split()[0]))
+        writer.write(head.encode() + content)
+        response_head = await reader.readuntil(b"\r\n\r\n")
+        _, _, from_length = response_head.partition(b"content-length: ")
+        await reader.readexactly(int(from_length.split()[0]))
         self.idle.insert(0, (reader, writer))
-        return head[9:12] == b"200"
+        return response_head.startswith(b"HTTP/1.1 200")
 
 
-async def at_rate(port, rate, duration, request):
-    """Milliseconds from when each request was due, whether or not the ones before it had been answered."""
-    connections, start, tasks = Connections(port), time.perf_counter(), []
+async def at_rate(port, rate, seconds, make_request):
+    """Times each request from when it was due, whether or not those before it were answered."""
+    connections = Connections(port)
 
     async def timed(due):
-        return (await connections.send(*request()), 1000 * (time.perf_counter() - due))
+        was_answered = await connections.send(*make_request())
+        return was_answered, 1000 * (time.perf_counter() - due)
 
-    for n in range(int(rate * duration)):
-        await asyncio.sleep(max(start + n / rate - time.perf_counter(), 0))
-        tasks.append(asyncio.create_task(timed(min(start + n / rate, time.perf_counter()))))
-    answered, times = np.array(await asyncio.gather(*tasks)).T
-    return [*np.percentile(times, [50, 99]).tolist(), int((answered == 0).sum())]
+    start = time.perf_counter()
+    tasks = []
+    for n in range(int(rate * seconds)):
+        due = start + n / rate
+        await asyncio.sleep(max(due - time.perf_counter(), 0))
+        due = min(due, time.perf_counter())  # a sleep may end early
+        tasks.append(asyncio.create_task(timed(due)))
+    answered, milliseconds = zip(*await asyncio.gather(*tasks), strict=True)
+    return Latency.of(milliseconds, refused=answered.count(False))
 
 
-async def in_turn(port, request):
-    connections, times = Connections(port), []
+async def one_at_a_time(port, make_request):
+    connections = Connections(port)
+    milliseconds = []
     for _ in range(1000):
-        asked, start = request(), time.perf_counter()
-        assert await connections.send(*asked)
-        times.append(1000 * (time.perf_counter() - start))
-    return [*np.percentile(times, [50, 99]).tolist(), 0]
+        request = make_request()
+        start = time.perf_counter()
+        assert await connections.send(*request)
+        milliseconds.append(1000 * (time.perf_counter() - start))
+    return Latency.of(milliseconds)
 
 
 def events(rng, ids, readers, times):
-    articles, kinds = (
-        (len(ids) * rng.random(len(readers)) ** 3).astype(int),
-        ["impression", "click"],
-    )
-    return [
-        {
-            "id": str(n := next(_numbers)),
-            "type": kinds[n % 2],
+    """Impressions and clicks in turn. The first articles are much the most popular."""
+    articles = (len(ids) * rng.random(len(readers)) ** 3).astype(int)
+    bodies = []
+    for reader, article, moment in zip(readers, articles, times, strict=True):
+        number = next(_event_numbers)
+        body = {
+            "id": str(number),
+            "type": "click" if number % 2 else "impression",
             "user": f"U{reader}",
             "article": ids[article],
             "time": to_datetime(moment).isoformat(),
         }
-        for reader, article, moment in zip(readers, articles, times, strict=True)
-    ]
+        bodies.append(body)
+    return bodies
 
 
-def measure(folder, model, count):
-    rng, table = (
-        np.random.default_rng(0),
-        World(10, count, 1).articles.select("id", "title", "category", "subcategory"),
-    )
-    ids = table["id"].to_list()
-    articles = [
-        x | {"published": to_datetime(now() - rng.integers(2 * DAY)).isoformat()}
-        for x in table.to_dicts()
-    ]
-    with server(folder, model, f"--store={count}.db") as client:
-        for start in range(0, count, 5000):
-            client.put("/v1/articles", json=articles[start : start + 5000])
-        readers = rng.permutation(np.repeat(np.arange(READERS), READS))
-        times = np.sort(now() - rng.integers(12 * HOUR, size=len(readers)))
-        for start in range(0, len(readers), 10_000):
-            client.post(
-                "/v1/events",
-                json=events(
-                    rng, ids, readers[start : start + 10_000], times[start : start + 10_000]
-                ),
-            )
-        client.post("/v1/recommend", json={})
+class Site:
+    """A simulated site with two days of articles. Its requests are pairs of a path and a body."""
 
-        def recommend():
-            return "/v1/recommend", {"user": f"U{rng.integers(READERS)}"}
+    def __init__(self, client, article_count):
+        self.client = client
+        self.port = client.base_url.port
+        self.rng = np.random.default_rng(0)
+        world = World(10, article_count, 1)
+        self.articles = world.articles.select("id", "title", "category", "subcategory").to_dicts()
+        for article in self.articles:
+            article["published"] = to_datetime(now() - self.rng.integers(2 * DAY)).isoformat()
+        self.ids = [article["id"] for article in self.articles]
+        self.past_readers = self.rng.permutation(np.repeat(np.arange(READERS), EVENTS_PER_READER))
+        self.past_times = np.sort(now() - self.rng.integers(12 * HOUR, size=len(self.past_readers)))
 
-        def rank():
-            return "/v1/rank", recommend()[1] | {
-                "candidates": [ids[n] for n in rng.choice(count, 100, replace=False)]
-            }
+    def upload_past(self):
+        for start in range(0, len(self.articles), 5000):
+            self.client.put("/v1/articles", json=self.articles[start : start + 5000])
+        for start in range(0, len(self.past_readers), BULK_EVENTS):
+            part = slice(start, start + BULK_EVENTS)
+            batch = events(self.rng, self.ids, self.past_readers[part], self.past_times[part])
+            self.client.post("/v1/events", json=batch)
+        self.client.post("/v1/recommend", json={})
 
-        def batch():
-            return "/v1/events", events(rng, ids, rng.integers(READERS, size=40), [now()] * 40)
+    def any_user(self):
+        return f"U{self.rng.integers(READERS)}"
 
-        async def loaded(request):
-            return (
-                await asyncio.gather(
-                    at_rate(port, RATE, SECONDS, request),
-                    at_rate(port, EVENTS_A_SECOND / 40, SECONDS, batch),
-                )
-            )[0]
+    def empty(self):
+        return "/healthz", None
 
-        async def during_upload():
-            new = [
-                x | {"id": f"new {x['id']}", "title": f"{x['title']} again"}
-                for x in articles[:3000]
-            ]
-            return (
-                await asyncio.gather(
-                    at_rate(port, 50, 5, recommend),
-                    Connections(port).send(
-                        "/v1/events", events(rng, ids, readers[:10_000], times[-10_000:])
-                    ),
-                    asyncio.to_thread(client.put, "/v1/articles", json=new),
-                )
-            )[0]
+    def recommend(self):
+        return "/v1/recommend", {"user": self.any_user()}
 
-        port, empty = client.base_url.port, lambda: ("/healthz",)
-        for label, run in {
-            "empty route, one at a time": lambda: in_turn(port, empty),
-            "rank 100, one at a time": lambda: in_turn(port, rank),
-            "recommend, one at a time": lambda: in_turn(port, recommend),
-            f"empty route, {RATE}/s with events": lambda: loaded(empty),
-            f"recommend, {RATE}/s with events": lambda: loaded(recommend),
-            "recommend, 50/s during bulk uploads": during_upload,
-        }.items():
-            row(count, label, *uvloop.run(run()))
+    def rank(self):
+        user = self.any_user()
+        candidates = [self.ids[i] for i in self.rng.choice(len(self.ids), 100, replace=False)]
+        return "/v1/rank", {"user": user, "candidates": candidates}
+
+    def report(self):
+        readers = self.rng.integers(READERS, size=EVENTS_PER_REPORT)
+        return "/v1/events", events(self.rng, self.ids, readers, [now()] * EVENTS_PER_REPORT)
+
+    async def beside_events(self, make_request):
+        latency, _ = await asyncio.gather(
+            at_rate(self.port, RATE, SECONDS, make_request),
+            at_rate(self.port, EVENTS_A_SECOND / EVENTS_PER_REPORT, SECONDS, self.report),
+        )
+        return latency
+
+    async def beside_uploads(self, make_request):
+        new_articles = [
+            article | {"id": f"new {article['id']}", "title": f"{article['title']} again"}
+            for article in self.articles[:BULK_ARTICLES]
+        ]
+        readers = self.past_readers[:BULK_EVENTS]
+        new_events = events(self.rng, self.ids, readers, self.past_times[-BULK_EVENTS:])
+        latency, _, _ = await asyncio.gather(
+            at_rate(self.port, 50, 5, make_request),
+            Connections(self.port).send("/v1/events", new_events),
+            asyncio.to_thread(self.client.put, "/v1/articles", json=new_articles),
+        )
+        return latency
+
+
+def measure(folder, model, article_count):
+    def show(label, measurement):
+        row(article_count, label, *uvloop.run(measurement))
+
+    with server(folder, model, f"--store={article_count}.db") as client:
+        site = Site(client, article_count)
+        site.upload_past()
+        show("empty route, one at a time", one_at_a_time(site.port, site.empty))
+        show("rank 100, one at a time", one_at_a_time(site.port, site.rank))
+        show("recommend, one at a time", one_at_a_time(site.port, site.recommend))
+        show(f"empty route, {RATE}/s with events", site.beside_events(site.empty))
+        show(f"recommend, {RATE}/s with events", site.beside_events(site.recommend))
+        show("recommend, 50/s during bulk uploads", site.beside_uploads(site.recommend))
 
 
 if __name__ == "__main__":
