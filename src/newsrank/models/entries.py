@@ -30,7 +30,7 @@ class Cost:
     Attributes:
         operations_per_sample: Floating-point operations per click in the training loop.
         operations_per_pair: Floating-point operations per scored candidate.
-        seconds_per_click: What the model's own trainer takes per training click.
+        seconds_per_click: What the model's own trainer takes per click, for up to 100,000 clicks.
 
     Example:
         >>> register("counts", "Counts", Counts, Settings, cost=Cost(seconds_per_click=1e-4))
