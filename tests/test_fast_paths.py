@@ -14,8 +14,9 @@ from newsrank.core.ragged import Ragged
 from newsrank.data.articles import as_articles
 from newsrank.data.requests import Requests
 from newsrank.models import attention
+from newsrank.models.neural.fim.kernels import convolution_forward
 from newsrank.models.user_encoders import Gru
-from newsrank.ops import packed
+from newsrank.ops import attention_kernel, packed
 from newsrank.ops.attention import fast_self_attention, padded_self_attention
 from newsrank.ops.hardware import choose_kernels
 from newsrank.ops.packed import Packed
@@ -60,6 +61,12 @@ def ragged_batch(model, seed):
 
 def scores_of(model, features, requests):
     return model.score(model.encode(features), requests)
+
+
+def centred_scores(recommender, log):
+    """The loss can't see an offset that all scores share, so Adam moves it by rounding errors."""
+    scores = torch.tensor(recommender.predict(log)["score"].to_list())
+    return scores - scores.mean()
 
 
 def assert_close(fast, slow):
@@ -115,6 +122,24 @@ def test_nrms(settings):
     fast = scores_of(model, features, requests)
     as_in_the_paper = plain.nrms_scores(model, features, requests)
     assert_same_with_gradients(fast, as_in_the_paper, list(model.parameters()))
+
+
+@pytest.mark.parametrize("name", ["fim", "nrms"])
+def test_plain_pytorch_gives_the_same_scores_without_the_kernels(name, tmp_path, monkeypatch):
+    log = planted_log()
+    settings = {"history": 6, "max_steps": 2}
+    with_kernels = newsrank.train(log, name, **settings)
+    expected = centred_scores(with_kernels, log)
+
+    monkeypatch.delattr(attention_kernel, "forward")
+    monkeypatch.delattr(convolution_forward, "run")
+    with pytest.raises(AttributeError):
+        with_kernels.predict(log)
+
+    trained = newsrank.train(log, name, kernels="plain", **settings)
+    trained.save(tmp_path / "model")
+    for recommender in trained, newsrank.Recommender.load(tmp_path / "model"):
+        assert_close(centred_scores(recommender, log), expected)
 
 
 def test_the_padded_attention_equals_the_kernel():
