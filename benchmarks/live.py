@@ -12,100 +12,105 @@ from newsrank.core.time import DAY
 from newsrank.data.events import Events
 from newsrank.evaluation.metrics import per_impression
 from newsrank.evaluation.scoring import requests_of
-from newsrank.models.live.features import GROUPS
+from newsrank.models.live.inputs import GROUPS
 from newsrank.training.fit import training_split
 
-
-def aucs(model, data, labelled):
-    return per_impression(
-        labelled.splits["dev"].clicked, model.predict(data, "dev")["score"].to_numpy()
-    )[:, 0]
+LOGS = ("ebnerd", "mind")
+TRENDING_HALF_LIVES = (0.05, 0.1, 0.2, 0.5, 6)  # hours
 
 
-def regimes(data):
+def dev_auc(model, data, labelled):
+    """Of the scores on `data`, against the clicks in `labelled`."""
+    scores = model.predict(data, "dev")["score"].to_numpy()
+    aucs = per_impression(labelled.splits["dev"].clicked, scores)[:, 0]
+    return float(np.nanmean(aucs))
+
+
+def without(left_out):
+    return [group for group in GROUPS if group != left_out]
+
+
+def with_events_missing(data):
+    """The same impressions of `dev`, by what has happened to the feed."""
     dev = data.splits["dev"]
-    blind = replace(dev, labels=None, live_end=dev.static_end)
-    unlabelled = replace(
-        data, splits=data.splits | {"dev": blind}, events=data.events.between(0, dev.time.min())
-    )
-    silent = replace(blind, exposed=np.zeros(len(dev), bool))
-    yield "unlabelled", unlabelled
-    yield (
-        "feed stalls as the split begins",
-        replace(unlabelled, splits=data.splits | {"dev": silent}),
-    )
-    yield (
-        "feed stalled a day before",
-        replace(unlabelled, splits=data.splits | {"dev": replace(silent, time=dev.time + DAY)}),
-    )
-    yield "new server", replace(data, splits={"dev": silent}, events=Events.merge())
+    earlier_events = data.events.between(0, dev.time.min())
+    unlabelled = replace(dev, labels=None, live_end=dev.static_end)
+    silent = replace(unlabelled, exposed=np.zeros(len(dev), bool))
+
+    def with_dev(split):
+        return replace(data, splits=data.splits | {"dev": split}, events=earlier_events)
+
+    return {
+        "unlabelled": with_dev(unlabelled),
+        "feed stalls as the split begins": with_dev(silent),
+        "feed stalled a day before": with_dev(replace(silent, time=dev.time + DAY)),
+        "new server": replace(data, splits={"dev": silent}, events=Events.merge()),
+    }
 
 
-def accuracy(name):
-    data = newsrank.load(DATA / name)
-    with tempfile.TemporaryDirectory() as folder:
-        trained = command("train", DATA / name, "-o", f"{folder}/model", cold=name == "ebnerd")
-        model = newsrank.load_model(f"{folder}/model")
-    if name == "ebnerd":
-        row(
-            "training from nothing",
-            trained["wall"],
-            "a quarter of the yardstick's epoch",
-            trained["samples"] / yardstick("nrms-train")["nrms-train"] / 4,
-        )
-    row(
-        name,
-        "all signals",
-        model.evaluate(data)["auc"],
-        "pool",
-        model.evaluate(data, pool=True)["pool"]["hit@10"],
-    )
-    content = aucs(newsrank.train(data, "similarity", history=200), data, data)
-    row(name, "content model", float(np.nanmean(content)))
-    for label, changed in regimes(data):
-        row(name, label, float(np.nanmean(aucs(model, changed, data))))
+def accuracy():
+    for name in LOGS:
+        data = newsrank.load(DATA / name)
+        is_timed = name == "ebnerd"
+        with tempfile.TemporaryDirectory() as folder:
+            trained = command("train", DATA / name, "-o", f"{folder}/model", cold=is_timed)
+            model = newsrank.load_model(f"{folder}/model")
+        if is_timed:
+            epoch = trained["samples"] / yardstick("nrms-train")["nrms-train"]
+            limit = "a quarter of the yardstick's epoch"
+            row("training from nothing", trained["wall"], limit, epoch / 4)
+
+        auc = model.evaluate(data)["auc"]
+        hits = model.evaluate(data, pool=True)["pool"]["hit@10"]
+        row(name, "all signals", auc, "pool", hits)
+
+        content = newsrank.train(data, "similarity", history=200)
+        row(name, "content model", dev_auc(content, data, data))
+        for label, changed in with_events_missing(data).items():
+            row(name, label, dev_auc(model, changed, data))
 
 
-def replay(name):
-    data = newsrank.load(DATA / name)
-    model, every = newsrank.train(data, "recent").model, training_split(data, refit=True)
-    time = seconds(lambda: list(requests_of(model, data, every, every.by_time, "live")), 2)
-    row(name, "replayed candidates a second", len(every.candidates.values) / time)
+def replay():
+    for name in LOGS:
+        row(name, "replayed candidates a second", replay_rate(newsrank.load(DATA / name)))
 
 
-def ablation(name):
-    data = newsrank.load(DATA / name)
+def replay_rate(data):
+    model = newsrank.train(data, "recent").model
+    labelled = training_split(data, refit=True)
+
+    def replay_all():
+        return list(requests_of(model, data, labelled, labelled.by_time, "live"))
+
+    return len(labelled.candidates.values) / seconds(replay_all, repeats=2)
+
+
+def ablation():
+    data = newsrank.load(DATA / "ebnerd")
     for group in None, *GROUPS:
-        model = newsrank.train(
-            data, signals=[x for x in GROUPS if x != group], max_candidates=130_000, trees=150
-        )
-        row(name, f"without {group}", model.evaluate(data)["auc"])
+        model = newsrank.train(data, signals=without(group), max_candidates=130_000, trees=150)
+        row("ebnerd", f"without {group}", model.evaluate(data)["auc"])
 
 
 def publisher():
-    data = newsrank.load_tables(*(DATA / "publisher" / x for x in ("articles.csv", "clicks.csv")))
-    ebnerd = newsrank.load(DATA / "ebnerd")
-    runs = {
-        f"trending {hours} h": ("trending", {"half_life": hours})
-        for hours in (0.05, 0.1, 0.2, 0.5, 6)
-    }
-    for label, (name, settings) in (
-        runs | {"live": ("live", {}), "live without history": ("live", {"signals": GROUPS[1:]})}
-    ).items():
-        model = newsrank.train(data, name, **settings)
-        pool = model.evaluate(data)["pool"]
-        row(
-            label,
-            *(pool[key] for key in ("hit@10", "ndcg@10", "in_pool")),
-            model.evaluate(ebnerd)["auc"],
-        )
+    export = DATA / "publisher"
+    clicks_only = newsrank.load_tables(export / "articles.csv", export / "clicks.csv")
+    with_impressions = newsrank.load(DATA / "ebnerd")
 
+    def measure(label, name, **settings):
+        model = newsrank.train(clicks_only, name, **settings)
+        pool = model.evaluate(clicks_only)["pool"]
+        auc = model.evaluate(with_impressions)["auc"]
+        row(label, pool["hit@10"], pool["ndcg@10"], pool["in_pool"], auc)
+
+    for hours in TRENDING_HALF_LIVES:
+        measure(f"trending {hours} h", "trending", half_life=hours)
+    measure("live", "live")
+    measure("live without history", "live", signals=without("history"))
+
+
+PARTS = {"accuracy": accuracy, "replay": replay, "ablation": ablation, "publisher": publisher}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["accuracy", "replay", "ablation", "publisher"]:
-        for arguments in {"publisher": [[]], "ablation": [["ebnerd"]]}.get(
-            part, [["ebnerd"], ["mind"]]
-        ):
-            {"accuracy": accuracy, "replay": replay, "ablation": ablation, "publisher": publisher}[
-                part
-            ](*arguments)
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()

@@ -12,47 +12,8 @@ from newsrank.models.base import Model
 from newsrank.models.prepared import Prepared, TrainingData
 from newsrank.models.settings import Settings
 from newsrank.ops.packed import Table, gather
-from newsrank.signals.kernels import READS
-from newsrank.signals.state import DELAY, HALF_LIVES, Observed, Signals
-
-
-class Random(Model):
-    """Chance. A reader, a time and an article always draw the same score."""
-
-    def __init__(self, settings: Settings, prepared: Prepared) -> None:
-        super().__init__(settings)
-
-    def features(self, articles: pl.DataFrame) -> Table:
-        return {"hash": torch.from_numpy(hash_ids(articles["id"]))}
-
-    def score(self, encoded: Table, requests: Requests) -> Tensor:
-        return torch.from_numpy(
-            tie_breakers(requests, encoded["hash"].numpy(), self.settings.seed + 1).astype(
-                np.float32
-            )
-        )
-
-
-def _training_clicks(train: TrainingData) -> dict[str, int]:
-    split = train.impressions
-    articles, counts = np.unique(
-        split.candidates.values[split.clicked.values == 1], return_counts=True
-    )
-    return dict(zip(train.data.articles["id"].gather(articles), counts.tolist(), strict=True))
-
-
-class Popular(Model):
-    """Clicks in the training split."""
-
-    def __init__(self, settings: Settings, prepared: Prepared) -> None:
-        super().__init__(settings)
-        self.clicks = prepared.value("clicks", _training_clicks)
-
-    def features(self, articles: pl.DataFrame) -> Table:
-        return {"clicks": torch.tensor([float(self.clicks.get(id, 0)) for id in articles["id"]])}
-
-    def score(self, encoded: Table, requests: Requests) -> Tensor:
-        return gather(encoded["clicks"], requests.candidates.values)
+from newsrank.signals.columns import HALF_LIVES, Column, Counter, Observed
+from newsrank.signals.state import DELAY, Signals
 
 
 class SignalSettings(Settings):
@@ -65,7 +26,37 @@ class TrendingSettings(SignalSettings):
     """Hours after which a read counts half."""
 
 
-class Recent(Model):
+class Random(Model[Settings]):
+    """Chance. A reader, a time and an article always draw the same score."""
+
+    def __init__(self, settings: Settings, prepared: Prepared) -> None:
+        super().__init__(settings)
+
+    def features(self, articles: pl.DataFrame) -> Table:
+        return {"hash": torch.from_numpy(hash_ids(articles["id"]))}
+
+    def score(self, encoded: Table, requests: Requests) -> Tensor:
+        salt = self.settings.seed + 1  # 0 is for breaking ties
+        draws = tie_breakers(requests, encoded["hash"].numpy(), salt)
+        return torch.from_numpy(draws.astype(np.float32))
+
+
+class Popular(Model[Settings]):
+    """Clicks in the training split."""
+
+    def __init__(self, settings: Settings, prepared: Prepared) -> None:
+        super().__init__(settings)
+        self.clicks = prepared.value("clicks", _clicks_by_id)
+
+    def features(self, articles: pl.DataFrame) -> Table:
+        clicks = [float(self.clicks.get(id, 0)) for id in articles["id"]]
+        return {"clicks": torch.tensor(clicks)}
+
+    def score(self, encoded: Table, requests: Requests) -> Tensor:
+        return gather(encoded["clicks"], requests.candidates.values)
+
+
+class Recent(Model[SignalSettings]):
     """The youngest first, by publication or else by first sight."""
 
     protocol = "live"
@@ -81,11 +72,13 @@ class Recent(Model):
         return {"nothing": torch.zeros(len(articles))}
 
     def score(self, encoded: Table, requests: Requests) -> Tensor:
-        return torch.from_numpy(-observed(requests).age)
+        return torch.from_numpy(-_observed(requests)[Column.AGE])
 
 
 class Trending(Recent):
     """Past reads, decayed."""
+
+    settings: TrendingSettings
 
     @property
     def half_lives(self) -> tuple[float, ...]:
@@ -96,11 +89,19 @@ class Trending(Recent):
         return Signals(self.half_lives, self.settings.delay)
 
     def score(self, encoded: Table, requests: Requests) -> Tensor:
-        return torch.from_numpy(
-            observed(requests).count(READS)[:, self.half_lives.index(self.settings.half_life)]
-        )
+        reads = _observed(requests).count(Counter.READS)
+        life = self.half_lives.index(self.settings.half_life)
+        return torch.from_numpy(reads[:, life])
 
 
-def observed(requests: Requests) -> Observed:
+def _clicks_by_id(train: TrainingData) -> dict[str, int]:
+    impressions = train.impressions
+    clicked = impressions.candidates.values[impressions.clicked.values == 1]
+    rows, clicks = np.unique(clicked, return_counts=True)
+    ids = train.data.articles["id"].gather(rows)
+    return dict(zip(ids, clicks.tolist(), strict=True))
+
+
+def _observed(requests: Requests) -> Observed:
     assert requests.signals is not None, "a live model needs signals"
     return Observed(requests.signals)

@@ -1,6 +1,7 @@
 """Feeds a dataset's events to the signals, in step with the questions that are asked of them."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,54 +11,80 @@ from newsrank.core.time import ALWAYS, NEVER
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import Events
 from newsrank.data.ids import IdIndex
+from newsrank.data.impressions import Impressions
 from newsrank.signals.state import Signals
 
-EVENTS_PER_BATCH, IMPRESSIONS_PER_BATCH = 500_000, 20_000
+EVENTS_PER_BATCH = 500_000
+IMPRESSIONS_PER_BATCH = 20_000
 
 
-def describe(signals: Signals, articles: pl.DataFrame, markets: IdIndex) -> None:
-    published = articles["published"].dt.epoch("us").fill_null(NEVER).to_numpy()
-    signals.describe(np.arange(len(articles)), markets.add(articles["market"]), published)
+class _ShownLists(NamedTuple):
+    split: Impressions
+    times: Array  # in rising order
+
+    def between(self, start: int, stop: int) -> Events:
+        first, end = np.searchsorted(self.times, [start, stop])
+        return self.split.exposures(self.split.by_time[first:end])
 
 
 class Replay:
-    """Events from `until` on are never fed."""
+    """Brings `signals` up to the times that are asked about, from a dataset's log.
+
+    Args:
+        data: Its articles, its events, and the exposures in its splits.
+        signals: Empty signals, which the replay fills.
+        until: Events from this time on are never fed.
+
+    Example:
+        >>> signals = Replay(data, Signals()).reach(data.end)
+    """
 
     def __init__(self, data: Dataset, signals: Signals, until: int = NEVER) -> None:
-        self.data, self.signals, self.until = data, signals, until
-        self._fed = ALWAYS
-        self._splits = [
-            (split, split.time[split.by_time])
+        self.data = data
+        self.signals = signals
+        self.until = until
+        self._handed_out_until = ALWAYS
+        self._shown = [
+            _ShownLists(split, split.time[split.by_time])
             for split in data.splits.values()
             if split.exposed.any()
         ]
-        describe(signals, data.articles, IdIndex(pl.Series(list(data.markets))))
+        _describe_articles(signals, data)
 
     def batches(self, stop: int) -> Iterator[Events]:
         """The events before `stop` that have not been handed out yet, exposures included."""
-        while self._fed < stop:
-            start = self._fed
-            sources = [
-                (self.data.events.time, EVENTS_PER_BATCH),
-                *((times, IMPRESSIONS_PER_BATCH) for _, times in self._splits),
-            ]
-            self._fed = min(stop, *(_ahead(times, start, count) for times, count in sources))
-            rows = [
-                (split, slice(*np.searchsorted(times, [start, self._fed])))
-                for split, times in self._splits
-            ]
-            shown = (split.exposures(split.by_time[part]) for split, part in rows)
-            yield Events.merge(*shown, self.data.events.between(start, self._fed))
+        while self._handed_out_until < stop:
+            start = self._handed_out_until
+            end = min(stop, self._end_of_batch(start))
+            self._handed_out_until = end
+            exposures = (lists.between(start, end) for lists in self._shown)
+            yield Events.merge(*exposures, self.data.events.between(start, end))
 
     def reach(self, first: int, last: int | None = None) -> Signals:
         """The signals, ready for questions about times from `first` to `last`."""
-        for events in self.batches(min(first if last is None else last, self.until)):
+        if last is None:
+            last = first
+        for events in self.batches(min(last, self.until)):
             self.signals.feed(events)
-            self.signals.advance(min(self._fed, first))
+            self.signals.advance(min(self._handed_out_until, first))
         self.signals.advance(first)
         return self.signals
 
+    def _end_of_batch(self, start: int) -> int:
+        """The time at which the first of the sources has given a full batch."""
+        ends = [_time_after(lists.times, start, IMPRESSIONS_PER_BATCH) for lists in self._shown]
+        ends.append(_time_after(self.data.events.time, start, EVENTS_PER_BATCH))
+        return min(ends)
 
-def _ahead(times: Array, start: int, count: int) -> int:
-    at = np.searchsorted(times, start) + count
-    return int(times[at]) + 1 if at < len(times) else NEVER
+
+def _describe_articles(signals: Signals, data: Dataset) -> None:
+    articles = data.articles
+    markets = IdIndex(pl.Series(list(data.markets))).add(articles["market"])
+    published = articles["published"].dt.epoch("us").fill_null(NEVER).to_numpy()
+    signals.describe(np.arange(len(articles)), markets, published)
+
+
+def _time_after(times: Array, start: int, count: int) -> int:
+    """Just past the time that lies `count` places after `start`; NEVER if there is none."""
+    place = np.searchsorted(times, start) + count
+    return int(times[place]) + 1 if place < len(times) else NEVER

@@ -1,136 +1,80 @@
 """A content model's score, corrected by trees that also see what is being shown and read."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
 
 import numpy as np
 import polars as pl
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor
 
-from newsrank.core.errors import UserError
 from newsrank.core.hashing import hash_ids
 from newsrank.core.ragged import Array
+from newsrank.data.impressions import Impressions
 from newsrank.data.requests import Requests
 from newsrank.models.base import Model
-from newsrank.models.baselines import SignalSettings
 from newsrank.models.entries import find_entry
-from newsrank.models.explanation import Contribution, HeatMap
-from newsrank.models.live import features, regimes
-from newsrank.models.live.features import GROUPS, INPUTS, Group
-from newsrank.models.live.trees import Trees
+from newsrank.models.explanation import Contribution, HeatMap, WordWeights
+from newsrank.models.live.features import input_table
+from newsrank.models.live.matching import UNKNOWN_ID, Hash
+from newsrank.models.live.ranker import Ranker, ranker_name
+from newsrank.models.live.regimes import Regime, possible_regimes
+from newsrank.models.live.saving import load_rankers, save_rankers
+from newsrank.models.live.settings import LiveSettings
 from newsrank.models.prepared import Prepared, TrainingData, last_share
-from newsrank.models.settings import Rate, Several
 from newsrank.ops.packed import Table
 from newsrank.signals.state import Signals
 
-FROZEN = "similarity"
 RANKER_SHARE = 0.5  # of the training period, when the content model has to learn from the rest
-FRESHNESS = 0.5  # with no events to go by, the weight of log age in a choice from the whole pool
-_AGE = INPUTS.index(("age", "age"))
-
-
-class LiveSettings(SignalSettings):
-    content: str = FROZEN
-    """The model that matches content. Settings not listed here are its own, as is `content.history`."""
-    content_settings: dict[str, Any] = Field({})
-    """Those settings."""
-    signals: Several[Group] = GROUPS
-    """The groups of inputs that the ranker may use."""
-    trees: int = Field(400, ge=0)
-    """The most trees in a ranker."""
-    shrinkage: float = Field(0.1, gt=0, le=1)
-    """The weight of each new tree; half of it on a log of under 10,000 impressions."""
-    max_candidates: int = Field(1_000_000, ge=1000)
-    """Past this many candidates, the rankers learn from a sample of the impressions."""
-    explore: Rate = 0.02
-    """The share of recommended places that go to new articles, by lot."""
-
-    @classmethod
-    def parse(cls, given: dict[str, Any]) -> Self:
-        inner = {
-            key.removeprefix("content."): x
-            for key, x in given.items()
-            if key not in cls.model_fields
-        }
-        own = {key: value for key, value in given.items() if key in cls.model_fields}
-        settings = super().parse(own)
-        settings = settings.model_copy(
-            update={"content_settings": settings.content_settings | inner}
-        )
-        settings.of_content()
-        return settings
-
-    @classmethod
-    def knows(cls, name: str, given: dict[str, Any]) -> bool:
-        content = find_entry(given.get("content", FROZEN)).settings
-        return super().knows(name, given) or content.knows(name.removeprefix("content."), {})
-
-    def language_model(self) -> str | None:
-        return self.of_content().language_model()
-
-    def of_content(self) -> Any:
-        chosen = find_entry(self.content)
-        if issubclass(chosen.settings, SignalSettings):
-            raise UserError(
-                f"content={self.content} does not match content. Choose a model such as fim or nrms."
-            )
-        shared = self.model_dump(
-            include={"seed", "device", "memory_gb"}
-            | ({"history"} if self.content == FROZEN else set())
-        )
-        return chosen.settings.parse(shared | self.content_settings)
+_HASHES = "kinds"  # the one column of the features that is not the content model's
+_SHOWN_NAMES = [ranker_name("shown", regime) for regime in Regime]
+_POOL_NAMES = [ranker_name("pool", regime) for regime in Regime]
 
 
 @dataclass(frozen=True)
-class Ranker:
-    linear: dict[int, float]  # weights by column; the first is the content score's
-    trees: Trees
+class Division:
+    """The rankers learn only from impressions whose clicks the content model has not learnt."""
 
-    def __call__(self, table: Array) -> Array:
-        return sum(
-            (np.float32(weight) * table[:, column] for column, weight in self.linear.items()),
-            self.trees(table),
-        )
+    impressions: Impressions
+    settings: LiveSettings
+
+    def for_content(self) -> Impressions:
+        return self._part(late=False)
+
+    def for_rankers(self) -> Impressions:
+        return self._part(late=True)
+
+    def _part(self, late: bool) -> Impressions:
+        if self.settings.content_is_frozen:
+            return self.impressions
+        is_late = last_share(self.impressions, RANKER_SHARE)
+        return self.impressions.take(np.flatnonzero(is_late == late))
 
 
-class Live(Model):
+class Live(Model[LiveSettings]):
+    """A content model, and a ranker for each kind of list and each regime of events."""
+
     protocol = "live"
     costly = True
     pairs_per_batch = 1 << 16
 
     def __init__(self, settings: LiveSettings, prepared: Prepared) -> None:
         super().__init__(settings)
-        inner, train = settings.of_content(), prepared.train
-        if train is not None:
-            early = (
-                slice(None)
-                if settings.content == FROZEN
-                else np.flatnonzero(~last_share(train.impressions, RANKER_SHARE))
-            )
-            train = TrainingData(train.data, train.impressions.take(early), inner.history)
-        self.of_content = Prepared(train, prepared.values.setdefault("content", {}))
-        self.content = find_entry(settings.content).build(inner, self.of_content)
+        content_settings = settings.for_content()
+        content_train = None
+        if prepared.train is not None:
+            impressions = Division(prepared.train.impressions, settings).for_content()
+            content_train = TrainingData(prepared.train.data, impressions, content_settings.history)
+        self.content_prepared = Prepared(content_train, prepared.values.setdefault("content", {}))
+        self.content = find_entry(settings.content).build(content_settings, self.content_prepared)
         self.appeal = np.array(prepared.values.get("appeal", np.empty((0, 0))), np.float32)
-        self.rankers: dict[str, Ranker] = {}
-        for name, saved in prepared.values.get("rankers", {}).items():
-            self.rankers[name] = Ranker(
-                dict(saved["linear"]),
-                Trees(prepared.values[f"{name}.txt"], np.array(saved["columns"])),
-            )
+        self.rankers = load_rankers(prepared, settings.signals)
 
     def store(self, prepared: Prepared) -> None:
         """Puts what was fitted where the constructor will find it."""
-        saved = {
-            name: {"linear": list(x.linear.items()), "columns": x.trees.columns.tolist()}
-            for name, x in self.rankers.items()
-        }
-        prepared.values |= {
-            f"{name}.txt": ranker.trees.text for name, ranker in self.rankers.items()
-        }
-        prepared.values |= {"rankers": saved, "appeal": self.appeal.tolist()}
+        save_rankers(self.rankers, prepared)
+        prepared.values["appeal"] = self.appeal.tolist()
 
     @property
     def fields(self) -> list[str]:
@@ -138,112 +82,96 @@ class Live(Model):
 
     @property
     def label(self) -> str:
-        return "" if self.settings.content == FROZEN else f"content: {self.settings.content}"
-
-    def new_signals(self) -> Signals:
-        return Signals(delay=self.settings.delay)
-
-    def features(self, articles: pl.DataFrame) -> Table:
-        kinds = np.stack(
-            [hash_ids(articles[name]) for name in ("category", "subcategory", "id")], 1
-        )
-        kinds[articles["missing"].to_numpy(), 2] = (
-            0  # a server has one encoding for all unknown articles
-        )
-        return self.content.features(articles) | {"kinds": torch.from_numpy(kinds)}
-
-    def encode(self, features: Table) -> Table:
-        encoded = self.content.encode(
-            {name: column for name, column in features.items() if name != "kinds"}
-        )
-        if self.settings.content != FROZEN:
-            vectors = self.content.vectors(encoded)
-            encoded["direction"] = (
-                torch.zeros(len(features["kinds"]), 1) if vectors is None else F.normalize(vectors)
-            )
-        return encoded | {"kinds": features["kinds"]}
-
-    def vectors(self, encoded: Table) -> Tensor:
-        return encoded["vector" if self.settings.content == FROZEN else "direction"]
-
-    def inputs(self, encoded: Table, requests: Requests) -> Array:
-        limit, shorter = self.content.settings.history, requests
-        if limit < self.settings.history:
-            shorter = replace(requests, histories=requests.histories.last(limit))
-        parts = shorter.in_batches(self.content.pairs_per_batch)
-        scores = (
-            torch.cat([self.content.score(encoded, part) for part in parts]).float().cpu().numpy()
-        )
-        return features.inputs(
-            requests,
-            scores,
-            self.vectors(encoded).cpu().numpy(),
-            encoded["kinds"].numpy(),
-            self.appeal,
-        )
-
-    def choose(self, requests: Requests) -> list[tuple[str, Array | slice]]:
-        """Each ranker in use, and its candidates: the best whose signals are fresh."""
-        kind = "pool" if requests.whole_pool else "shown"
-        names = [
-            name if (name := f"{kind}-{x}") in self.rankers else f"shown-{x}"
-            for x in regimes.REGIMES
-        ]
-        chosen = (
-            regimes.possible(requests, "shown-exposures" in self.rankers)
-            & [name in self.rankers for name in names]
-        ).argmax(1)
-        if len(requests) == 1:
-            return [(names[chosen[0]], slice(None))]
-        return [
-            (names[at], np.repeat(chosen == at, requests.candidates.lengths))
-            for at in np.unique(chosen)
-        ]
-
-    def freshness(self, ranker: str, requests: Requests, table: Array) -> Array | float:
-        counts = requests.whole_pool and ranker == "shown-none" and "age" in self.settings.signals
-        return FRESHNESS * table[:, _AGE] if counts else 0.0
-
-    def score(self, encoded: Table, requests: Requests) -> Tensor:
-        table = self.inputs(encoded, requests)
-        scores = np.empty(len(table), np.float32)
-        for name, rows in self.choose(requests):
-            scores[rows] = self.rankers[name](table[rows]) + self.freshness(
-                name, requests, table[rows]
-            )
-        return torch.from_numpy(scores)
+        return "" if self.settings.content_is_frozen else f"content: {self.settings.content}"
 
     @property
     def exploration(self) -> float:
         return self.settings.explore
 
-    def word_weights(self, article: pl.DataFrame, user: str) -> list[tuple[str, float]]:
-        return self.content.word_weights(article, user)
+    def new_signals(self) -> Signals:
+        return Signals(delay=self.settings.delay)
 
-    def heat_maps(self, click: pl.DataFrame, article: pl.DataFrame) -> list[HeatMap]:
-        return self.content.heat_maps(click, article)
+    def features(self, articles: pl.DataFrame) -> Table:
+        hashes = np.empty((len(articles), len(Hash)), np.int64)
+        hashes[:, Hash.CATEGORY] = hash_ids(articles["category"])
+        hashes[:, Hash.SUBCATEGORY] = hash_ids(articles["subcategory"])
+        hashes[:, Hash.ID] = hash_ids(articles["id"])
+        # A server has one encoding for all unknown articles.
+        hashes[articles["missing"].to_numpy(), Hash.ID] = UNKNOWN_ID
+        return self.content.features(articles) | {_HASHES: torch.from_numpy(hashes)}
+
+    def encode(self, features: Table) -> Table:
+        hashes = features[_HASHES]
+        content_features = {name: column for name, column in features.items() if name != _HASHES}
+        encoded = self.content.encode(content_features)
+        if not self.settings.content_is_frozen:  # the frozen one's vectors have length 1
+            vectors = self.content.vectors(encoded)
+            if vectors is None:
+                encoded["direction"] = torch.zeros(len(hashes), 1)
+            else:
+                encoded["direction"] = F.normalize(vectors)
+        return encoded | {_HASHES: hashes}
+
+    def vectors(self, encoded: Table) -> Tensor:
+        return encoded["vector" if self.settings.content_is_frozen else "direction"]
+
+    def inputs(self, encoded: Table, requests: Requests) -> Array:
+        """The table that the rankers read, with a row per candidate."""
+        return input_table(
+            requests,
+            content_scores=self._content_scores(encoded, requests),
+            vectors=self.vectors(encoded).cpu().numpy(),
+            hashes=encoded[_HASHES].numpy(),
+            appeal=self.appeal,
+        )
+
+    def score(self, encoded: Table, requests: Requests) -> Tensor:
+        table = self.inputs(encoded, requests)
+        scores = np.empty(len(table), np.float32)
+        for ranker, rows in self._rankers_for(requests):
+            scores[rows] = ranker(table[rows])
+        return torch.from_numpy(scores)
 
     def contributions(
         self, encoded: Table, request: Requests, candidate: int
     ) -> list[Contribution]:
         """By the inputs' SHAP values."""
-        table = self.inputs(encoded, request)[candidate : candidate + 1]
-        ((name, _),) = self.choose(request)
-        ranker = self.rankers[name]
-        rows: list[tuple[str, str, Any]] = [
-            (*INPUTS[x], weight * table[0, x]) for x, weight in ranker.linear.items()
-        ]
-        rows.append(("age", "age", np.sum(self.freshness(name, request, table))))
-        if len(ranker.trees):
-            import lightgbm
+        ranker, _ = next(self._rankers_for(request))
+        return ranker.contributions(self.inputs(encoded, request)[candidate])
 
-            trees = lightgbm.Booster(model_str=ranker.trees.text)
-            *shares, base = np.asarray(
-                trees.predict(table[:, ranker.trees.columns], pred_contrib=True, num_threads=1)
-            )[0]
-            rows += [
-                (*INPUTS[column], share)
-                for column, share in zip(ranker.trees.columns, shares, strict=True)
-            ]
-            rows.append(("any article's starting score", "base", base))
-        return [Contribution(signal, group, float(share)) for signal, group, share in rows]
+    def word_weights(self, article: pl.DataFrame, user: str) -> WordWeights:
+        return self.content.word_weights(article, user)
+
+    def heat_maps(self, click: pl.DataFrame, article: pl.DataFrame) -> list[HeatMap]:
+        return self.content.heat_maps(click, article)
+
+    def _content_scores(self, encoded: Table, requests: Requests) -> Array:
+        clicks_read = self.content.settings.history
+        if clicks_read < self.settings.history:
+            requests = replace(requests, histories=requests.histories.last(clicks_read))
+        batches = requests.in_batches(self.content.pairs_per_batch)
+        scores = torch.cat([self.content.score(encoded, batch) for batch in batches])
+        return scores.float().cpu().numpy()
+
+    def _rankers_for(self, requests: Requests) -> Iterator[tuple[Ranker, Array | slice]]:
+        """Each ranker in use, and its candidates. A request gets the best with fresh signals."""
+        rankers = self._rankers_by_regime(requests.whole_pool)
+        prefer_exposures = _SHOWN_NAMES[Regime.EXPOSURES] in self.rankers
+        usable = possible_regimes(requests, prefer_exposures)
+        usable &= [regime in rankers for regime in range(len(Regime))]
+        chosen = usable.argmax(axis=1)
+        in_use = set(chosen.tolist())
+        if len(in_use) == 1:
+            yield rankers[in_use.pop()], slice(None)  # a slice copies no inputs
+            return
+        for regime in in_use:
+            yield rankers[regime], np.repeat(chosen == regime, requests.candidates.lengths)
+
+    def _rankers_by_regime(self, whole_pool: bool) -> dict[int, Ranker]:
+        """A ranker of shown lists stands in where the whole pool has none of its own."""
+        rankers = {}
+        for regime, (shown, pool) in enumerate(zip(_SHOWN_NAMES, _POOL_NAMES, strict=True)):
+            name = pool if whole_pool and pool in self.rankers else shown
+            if name in self.rankers:
+                rankers[regime] = self.rankers[name]
+        return rankers

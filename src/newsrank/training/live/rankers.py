@@ -1,195 +1,132 @@
-"""Fits `live`'s rankers: on the lists that were shown and on shortlists from the pool, for each regime of events."""
+"""Fits `live`'s rankers: for shown lists and for shortlists from the pool, in each regime."""
 
 import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from newsrank.core.errors import UserError
-from newsrank.core.progress import log, progress
-from newsrank.core.ragged import Array, Ragged, grown
+from newsrank.core.progress import log
 from newsrank.data.dataset import Dataset
-from newsrank.data.impressions import Impressions, Protocol
-from newsrank.evaluation.scoring import requests_of
-from newsrank.models.live import regimes
-from newsrank.models.live.features import INPUTS, columns
-from newsrank.models.live.model import Live, Ranker
-from newsrank.models.prepared import Prepared, articles_in, last_share
+from newsrank.data.impressions import Impressions
+from newsrank.models.live.inputs import GROUPS, Group, Input, columns_of
+from newsrank.models.live.model import Live
+from newsrank.models.live.ranker import ListKind, Ranker
+from newsrank.models.live.regimes import Regime, trusted_groups
+from newsrank.models.live.settings import LiveSettings
+from newsrank.models.prepared import articles_in, last_share
+from newsrank.models.report import TrainerReport
 from newsrank.models.scorer import Scorer
-from newsrank.ranking.negatives import with_negatives
-from newsrank.training.live.boosting import Lists, fit_ranker
+from newsrank.signals.columns import HALF_LIVES
+from newsrank.training.live.appeal import fit_appeal
+from newsrank.training.live.boosting import FittedRanker, RankerReport, RankerTask, fit_ranker
+from newsrank.training.live.lists import collect_lists, sample_shown, shown_batches
 from newsrank.training.live.shortlists import Batch, shortlists
 from newsrank.training.samples import HELD_OUT_SHARE
 
-APPEAL_FOLDS, APPEAL_RIDGE = 5, 30.0
 MAX_SIDE_BY_SIDE = 3  # rankers fitted at once; each holds a copy of its inputs
-_POPULARITY, POPULARITY_WEIGHT = INPUTS.index(("share of reads (6 h)", "reads")), 0.75
-MARGINS = {
-    "all": 0,
-    "reads": 0,
-    "exposures": 1,
-    "none": 2,
-}  # the fewer signals, the surer a gain has to be
+FRESHNESS = 0.5  # with no events to go by, the weight of the age in a choice from the whole pool
+POPULARITY = 0.75  # with a clicks-only log, the weight of the share of reads in a given list
+_SIX_HOUR_READ_SHARE = Input.READ_SHARE + HALF_LIVES.index(6)
 
 
-def _appeal(scorer: Scorer, split: Impressions) -> Array:
-    """Ridge regressions from an article's vector to its click rate. An article's own fold never saw its clicks."""
-    shown, clicked = split.candidates, split.clicked
-    expected = np.repeat(clicked.sums() / shown.lengths, shown.lengths)
-    clicks, chances = (np.bincount(shown.values, weights) for weights in (clicked.values, expected))
-    rows = np.flatnonzero(chances)
-    vectors, weights = (
-        scorer.vectors(rows)[rows].astype(np.float64),  # type: ignore[index]
-        chances[rows] / (chances[rows] + 1),
-    )
-    lift, folds = (
-        np.log((clicks[rows] + 0.5) / (chances[rows] + 0.5)),
-        scorer.hashes[rows] % APPEAL_FOLDS,
-    )
-    lift -= np.average(lift, weights=weights)
-    fitted = []
-    for fold in range(APPEAL_FOLDS):
-        weighted = vectors.T * (weights * (folds != fold))
-        fitted.append(
-            np.linalg.solve(
-                weighted @ vectors + APPEAL_RIDGE * np.eye(vectors.shape[1]), weighted @ lift
-            )
-        )
-    return np.array(fitted, np.float32)
+class LiveReport(TrainerReport, total=False):
+    rankers: dict[str, RankerReport]
+    content: TrainerReport  # unless the content model is frozen
 
 
-def _shown(model: Live, data: Dataset, split: Impressions, protocol: Protocol) -> Iterator[Batch]:
-    for rows, requests in requests_of(model, data, split, split.by_time, "live"):
-        histories = split.take(rows).histories(protocol, model.settings.history)
-        yield rows, replace(requests, histories=histories), split.clicked.take(rows), None
+@dataclass(frozen=True)
+class _Source:
+    """Lists of one kind, and the rankers that learn from them."""
+
+    kind: ListKind
+    regimes: tuple[Regime, ...]
+    split: Impressions
+    batches: Iterator[Batch]  # made only as they are asked for
+    groups: tuple[Group, ...] = GROUPS  # the inputs whose effect these lists can show
 
 
-def _lists(scorer: Scorer, batches: Iterator[Batch], late: Array) -> tuple[Lists, Array] | None:
-    """The rankers' inputs, and the regimes that each list allows."""
-    model, size, labels, held_out, possible = scorer.model, 0, [], [], []
-    assert isinstance(model, Live)
-    table = np.empty(
-        (min(model.settings.max_candidates, 10**6), len(INPUTS)), np.float32
-    )  # untouched pages cost nothing
-    with progress("Replaying", len(late), "lists") as advance, torch.inference_mode():
-        for rows, requests, clicked, keep in batches:
-            inputs = model.inputs(*scorer.on_device(scorer.located(requests)))[
-                slice(None) if keep is None else keep
-            ]
-            table, size = grown(table, size + len(inputs)), size + len(inputs)
-            table[size - len(inputs) : size] = inputs
-            labels.append(clicked if keep is None else clicked.where(keep))
-            held_out.append(late[rows])
-            possible.append(regimes.possible(requests))
-            advance(len(rows))
-    if not size:
-        return None
-    return Lists(table[:size], Ragged.concat(labels), np.concatenate(held_out)), np.concatenate(
-        possible
-    )
-
-
-def _sample(data: Dataset, split: Impressions, limit: int, seed: int) -> Impressions:
-    """Impressions with a click and an unclicked article, and with about `limit` candidates at most."""
-    rng = np.random.default_rng(seed)
-    if split.sampled:
-        split = with_negatives(
-            data,
-            split.take(np.sort(rng.permutation(len(split))[: limit // 20])),
-            seed,
-            as_shown=True,
-        )
-    clicks = split.clicked.sums()
-    rows = rng.permutation(np.flatnonzero((clicks > 0) & (clicks < split.candidates.lengths)))
-    if not len(rows):
-        raise UserError(
-            "No training impression has both a click and an unclicked article. Give a longer log."
-        )
-    return split.take(
-        np.sort(rows[: max(np.searchsorted(np.cumsum(split.candidates.lengths[rows]), limit), 1)])
-    )
-
-
-def _jobs(
-    scorer: Scorer, data: Dataset, split: Impressions, shown: Impressions
-) -> Iterator[tuple[str, Lists, Array, Array]]:
-    """Each ranker's name, its lists, which of them it can use, and its columns."""
-    model, late = scorer.model, last_share(shown, HELD_OUT_SHARE)
-    assert isinstance(model, Live)
-    sources: list[tuple[str, tuple[str, ...], Iterator[Batch], Array]] = [
-        ("shown", ("all", "reads"), _shown(model, data, shown, "live"), late),
-        (
-            "shown",
-            ("exposures", "none"),
-            _shown(model, data, shown, "static"),
-            late,
-        ),  # with no clicks, no history grows
-        (
-            "pool",
-            ("all", "reads"),
-            shortlists(scorer, data, split),
-            last_share(split, HELD_OUT_SHARE),
-        ),
-    ]
-    if split.sampled:  # the negatives were drawn by their reads, so only the reader's taste can be learnt from them
-        sources[:2] = [("shown", ("none",), _shown(model, data, shown, "live"), late)]
-    for kind, names, batches, held_out in sources:
-        made = _lists(scorer, batches, held_out)
-        for at, (regime, groups) in enumerate(regimes.REGIMES.items()):
-            if made is not None and regime in names and made[1][:, at].any():
-                groups = {"history"} if split.sampled and kind == "shown" else groups
-                yield (
-                    f"{kind}-{regime}",
-                    made[0],
-                    made[1][:, at],
-                    columns(groups & set(model.settings.signals)),
-                )
-        del made  # before the next table is filled
-
-
-def fit_rankers(
-    model: Live, prepared: Prepared, data: Dataset, split: Impressions
-) -> dict[str, Any]:
-    """`split` holds nothing that the content model has learnt from."""
-    start, settings, scorer = time.perf_counter(), model.settings, Scorer(model, data.articles)
-    shown = _sample(data, split, settings.max_candidates, settings.seed)
+def fit_rankers(model: Live, data: Dataset, split: Impressions) -> LiveReport:
+    """Gives the model its `appeal` and its `rankers`. The content model has not seen `split`."""
+    start = time.perf_counter()
+    settings = model.settings
+    scorer = Scorer(model, data.articles)
+    shown = sample_shown(data, split, settings.max_candidates, settings.seed)
     scorer.require(articles_in(data, shown, settings.history, live=True))
-    model.appeal = _appeal(scorer, shown.take(np.flatnonzero(~last_share(shown, HELD_OUT_SHARE))))
-    fits: dict[str, Future[tuple[Ranker, dict[str, Any]]]] = {}
-    with ThreadPoolExecutor(
-        side_by_side := min(torch.get_num_threads(), MAX_SIDE_BY_SIDE)
-    ) as threads:
-        for name, lists, usable, chosen in _jobs(scorer, data, split, shown):
-            log.info("Fitting the ranker %s on %s lists", name, f"{usable.sum():,}")
-            fits[name] = threads.submit(
-                fit_ranker, lists, usable, chosen, settings, MARGINS[name.partition("-")[2]]
-            )
-            del lists
-            if len(running := [fit for fit in fits.values() if not fit.done()]) >= side_by_side:
-                wait(running, return_when=FIRST_COMPLETED)
-    rankers = {name: fit.result()[0] for name, fit in fits.items()}
-    model.rankers = {
-        name: ranker
-        for name, ranker in rankers.items()
-        if len(ranker.trees) or name == "shown-none"
-    }
-    if split.sampled and "reads" in settings.signals:
-        taste = rankers["shown-none"]
-        model.rankers["shown-reads"] = replace(
-            taste, linear=taste.linear | {_POPULARITY: POPULARITY_WEIGHT}
-        )
-    model.store(prepared)
-    clicks, reports = (
-        int(shown.clicked.values.sum()),
-        {name: fit.result()[1] for name, fit in fits.items()},
+
+    early = shown.take(np.flatnonzero(~last_share(shown, HELD_OUT_SHARE)))
+    model.appeal = fit_appeal(scorer, early)
+
+    sources = _shown_sources(model, data, shown, clicks_only=split.sampled)
+    pool_regimes = (Regime.ALL, Regime.READS)
+    sources.append(_Source("pool", pool_regimes, split, shortlists(scorer, data, split)))
+    fitted = _fit_side_by_side(scorer, sources, settings)
+    model.rankers = _rankers_to_keep(fitted, settings, clicks_only=split.sampled)
+
+    clicks = int(shown.clicked.values.sum())
+    return LiveReport(
+        epochs=1,
+        samples=clicks,
+        samples_per_second=clicks / (time.perf_counter() - start),
+        rankers={name: fit.report for name, fit in fitted.items()},
     )
-    return {
-        "epochs": 1,
-        "samples": clicks,
-        "samples_per_second": clicks / (time.perf_counter() - start),
-        "rankers": reports,
-    }
+
+
+def _shown_sources(
+    model: Live, data: Dataset, shown: Impressions, clicks_only: bool
+) -> list[_Source]:
+    with_clicks = shown_batches(model, data, shown, histories="live")
+    if clicks_only:
+        # The negatives were drawn by their reads, so only the reader's taste tells the click.
+        return [_Source("shown", (Regime.NONE,), shown, with_clicks, groups=("history",))]
+    # While no clicks arrive, no history grows.
+    without_clicks = shown_batches(model, data, shown, histories="static")
+    return [
+        _Source("shown", (Regime.ALL, Regime.READS), shown, with_clicks),
+        _Source("shown", (Regime.EXPOSURES, Regime.NONE), shown, without_clicks),
+    ]
+
+
+def _tasks(scorer: Scorer, source: _Source, settings: LiveSettings) -> Iterator[RankerTask]:
+    """One for each of the source's regimes that occurs in the log."""
+    lists = collect_lists(scorer, source.split, source.batches)
+    if lists is None:
+        return
+    for regime in source.regimes:
+        groups = trusted_groups(regime).intersection(source.groups, settings.signals)
+        task = RankerTask(source.kind, regime, lists, columns_of(groups))
+        if task.usable.any():
+            yield task
+
+
+def _fit_side_by_side(
+    scorer: Scorer, sources: list[_Source], settings: LiveSettings
+) -> dict[str, FittedRanker]:
+    threads = min(torch.get_num_threads(), MAX_SIDE_BY_SIDE)
+    fits: dict[str, Future[FittedRanker]] = {}
+    with ThreadPoolExecutor(threads) as executor:
+        for source in sources:
+            for task in _tasks(scorer, source, settings):
+                log.info("Fitting the ranker %s on %s lists", task.name, f"{task.usable.sum():,}")
+                fits[task.name] = executor.submit(fit_ranker, task, settings)
+                del task  # or its table would stay while the next one is filled
+                running = [fit for fit in fits.values() if not fit.done()]
+                if len(running) >= threads:
+                    wait(running, return_when=FIRST_COMPLETED)
+    return {name: fit.result() for name, fit in fits.items()}
+
+
+def _rankers_to_keep(
+    fitted: dict[str, FittedRanker], settings: LiveSettings, clicks_only: bool
+) -> dict[str, Ranker]:
+    """Those with trees, the last resort, and those that add one set weight to the last resort."""
+    rankers = {name: fit.ranker for name, fit in fitted.items() if len(fit.ranker.trees)}
+    last_resort = fitted["shown-none"].ranker
+    rankers["shown-none"] = last_resort
+    if "age" in settings.signals:
+        rankers["pool-none"] = last_resort.with_weight(Input.AGE, FRESHNESS)
+    if clicks_only and "reads" in settings.signals:
+        rankers["shown-reads"] = last_resort.with_weight(_SIX_HOUR_READ_SHARE, POPULARITY)
+    return rankers
