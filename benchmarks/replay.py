@@ -1,4 +1,4 @@
-"""Sends all of EB-NeRD to an empty server, and compares its scores on the validation days with `evaluate`'s."""
+"""Sends all of EB-NeRD to an empty server, and compares its scores on `dev` with `evaluate`'s."""
 
 import tempfile
 
@@ -13,60 +13,68 @@ from newsrank.data.events import EVENT_TYPES, Events
 from newsrank.signals.replay import Replay
 from newsrank.signals.state import Signals
 
-data = newsrank.load(DATA / "ebnerd")
-model, dev, ids = (
-    newsrank.train(data, max_candidates=60_000, trees=100),
-    data.splits["dev"],
-    data.articles["id"].to_numpy(),
-)
-expected, histories = (
-    dev.candidates.with_values(model.predict(data)["score"].to_numpy()),
-    dev.histories("live", 200),
-)
-log = Events.merge(*Replay(data, Signals()).batches(NEVER))
-events = pl.DataFrame(
-    {
-        "user": data.user_ids[log.user],
-        "article": ids[log.article],
-        "type": np.array(EVENT_TYPES)[log.kind],
-        "time": log.time,
-    }
-)
-events = events.with_columns(
-    id=pl.int_range(pl.len()).cast(pl.String),
-    time=pl.col("time").cast(pl.Datetime("us", "UTC")).dt.strftime("%+"),
-)
-with tempfile.TemporaryDirectory() as folder:
-    model.save(f"{folder}/live")
-    with server(folder, "live") as client:
-        for part in (
-            data.articles.filter(~pl.col("missing"))
-            .select("id", "title", "category", "subcategory")
-            .iter_slices(5000)
-        ):
-            client.put("/v1/articles", json=part.to_dicts())
-        for part in events.iter_slices(10_000):
-            client.post("/v1/events", json=part.to_dicts())
-        gaps = []
-        for at in dev.by_time:
-            shown = ids[dev.candidates[at]].tolist()
-            ask = {
-                "user": data.user_ids[dev.user[at]],
-                "time": to_datetime(dev.time[at]).isoformat(),
-                "history": ids[histories[at]].tolist(),
-            }
-            scores = {
-                item["id"]: item["score"]
-                for item in client.post("/v1/rank", json=ask | {"candidates": shown}).json()[
-                    "items"
-                ]
-            }
-            gaps.append(np.abs([scores[id] for id in shown] - expected[at]).max())
-row(
-    "impressions",
-    len(gaps),
-    "within 0.0001",
-    int(np.sum(np.array(gaps) < 1e-4)),
-    "largest gap",
-    f"{max(gaps):.2g}",
-)
+ARTICLES_PER_CALL = 5000
+EVENTS_PER_CALL = 10_000
+TOLERANCE = 0.0001
+
+
+def send_articles(client, data):
+    articles = data.articles.filter(~pl.col("missing"))
+    fields = articles.select("id", "title", "category", "subcategory")
+    for part in fields.iter_slices(ARTICLES_PER_CALL):
+        client.put("/v1/articles", json=part.to_dicts())
+
+
+def send_events(client, data):
+    log = Events.merge(*Replay(data, Signals()).batches(NEVER))
+    times = pl.Series(log.time).cast(pl.Datetime("us", "UTC"))
+    events = pl.DataFrame(
+        {
+            "id": pl.int_range(len(log), eager=True).cast(pl.String),
+            "user": data.user_ids[log.user],
+            "article": data.articles["id"].gather(log.article),
+            "type": np.array(EVENT_TYPES)[log.kind],
+            "time": times.dt.strftime("%+"),
+        }
+    )
+    for part in events.iter_slices(EVENTS_PER_CALL):
+        client.post("/v1/events", json=part.to_dicts())
+
+
+def score_gaps(client, data, model):
+    """Per impression of `dev`, the largest gap between the server's scores and the library's."""
+    dev = data.splits["dev"]
+    ids = data.articles["id"].to_numpy()
+    histories = dev.histories("live", model.model.settings.history)
+    expected = dev.candidates.with_values(model.predict(data)["score"].to_numpy())
+    gaps = []
+    for impression in dev.by_time:
+        candidates = ids[dev.candidates[impression]].tolist()
+        request = {
+            "user": data.user_ids[dev.user[impression]],
+            "time": to_datetime(dev.time[impression]).isoformat(),
+            "history": ids[histories[impression]].tolist(),
+            "candidates": candidates,
+        }
+        items = client.post("/v1/rank", json=request).json()["items"]
+        score_of = {item["id"]: item["score"] for item in items}
+        served = np.array([score_of[id] for id in candidates])
+        gaps.append(np.abs(served - expected[impression]).max())
+    return np.array(gaps)
+
+
+def main():
+    data = newsrank.load(DATA / "ebnerd")
+    model = newsrank.train(data, max_candidates=60_000, trees=100)
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(f"{folder}/live")
+        with server(folder, "live") as client:
+            send_articles(client, data)
+            send_events(client, data)
+            gaps = score_gaps(client, data, model)
+    close = int((gaps < TOLERANCE).sum())
+    row("impressions", len(gaps), f"within {TOLERANCE}", close, "largest gap", f"{gaps.max():.2g}")
+
+
+if __name__ == "__main__":
+    main()
