@@ -17,6 +17,7 @@ from newsrank.core.ragged import Array
 from newsrank.ops.simd import (
     FLOAT_BYTES,
     LANES,
+    Vector,
     exp_negative,
     fma,
     inlined,
@@ -88,7 +89,7 @@ def _forward_share(table: Array, batch: Batch, out: Array, thread: int, threads:
         _, _, value = _thirds(layout.inputs)
         for head in range(0, heads, LANES):
             _read_inputs(table, rows, head, heads, scratch, layout.inputs)
-            _attention_weights(scratch, layout.inputs, layout.weights)
+            _attention_weights(scratch, len(rows), batch.head_width)
             _multiply(scratch, layout.weights, value, layout.out)
             target = first_item * batch.head_width * heads + head
             for index in range(len(rows) * batch.head_width):
@@ -110,7 +111,7 @@ def _backward_share(
         for head in range(0, heads, LANES):
             # The weights are worked out again, so that the forward pass need not keep them.
             _read_inputs(table, rows, head, heads, scratch, layout.inputs)
-            _attention_weights(scratch, layout.inputs, layout.weights)
+            _attention_weights(scratch, len(rows), batch.head_width)
             first = first_item * batch.head_width
             count = len(rows) * batch.head_width
             _read_heads(d_out, first, count, head, heads, scratch, layout.out.start)
@@ -118,13 +119,16 @@ def _backward_share(
             _add_to_table(d_table, rows, head, heads, scratch, layout)
 
 
-# Attention. Inlined, so that the compiler sees which of the matrices' steps are constants.
+# Attention. `_multiply` is fast only where it is inlined into a function that calls `_layout`,
+# so that the compiler sees which of the steps are constants.
 
 
-@inlined
-def _attention_weights(scratch: Array, inputs: _Matrix, weights: _Matrix) -> None:
+@subroutine
+def _attention_weights(scratch: Array, items: int, head_width: int) -> None:
     """weights = softmax(query @ key.T / sqrt(head width))"""
-    query, key, _ = _thirds(inputs)
+    layout = _layout(items, head_width)
+    query, key, _ = _thirds(layout.inputs)
+    weights = layout.weights
     _multiply(scratch, query, _transposed(key), weights)
     scale = splat(query.columns**-0.5)
     for i in range(weights.rows):
@@ -201,12 +205,17 @@ def _multiply(scratch: Array, left: _Matrix, right: _Matrix, product: _Matrix) -
                 lower3 = fma(left_lower, right3, lower3)
                 left_at += left.column_step
                 right_at += right.row_step
-            tile = (upper0, upper1, upper2, upper3, lower0, lower1, lower2, lower3)
-            for index in range(_TILE_ROWS * _TILE_COLUMNS):
-                row = i + index // _TILE_COLUMNS
-                column = j + index % _TILE_COLUMNS
-                if row < product.rows and column < product.columns:
-                    store(scratch, _at(product, row, column), tile[index])
+            _store_row(scratch, product, i, j, (upper0, upper1, upper2, upper3))
+            if i + 1 < product.rows:
+                _store_row(scratch, product, i + 1, j, (lower0, lower1, lower2, lower3))
+
+
+@inlined
+def _store_row(scratch: Array, matrix: _Matrix, i: int, j: int, row: tuple[Vector, ...]) -> None:
+    start = _at(matrix, i, j)
+    for index in range(_TILE_COLUMNS):
+        if j + index < matrix.columns:
+            store(scratch, start + index * matrix.column_step, row[index])
 
 
 # Between the tensors and the scratch array, for `LANES` heads from `head` on
