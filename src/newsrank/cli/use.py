@@ -1,8 +1,7 @@
 """The commands that use a trained model: `evaluate`, `predict`, `recommend` and `explain`."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -27,6 +26,7 @@ from newsrank.cli.options import (
 from newsrank.core.output import check_output
 
 if TYPE_CHECKING:
+    from newsrank.evaluation.results import Evaluation
     from newsrank.models.explanation import HeatMap
     from newsrank.recommender.explain import Explanation
 
@@ -61,7 +61,7 @@ def evaluate(
     show.result(evaluation, json, _show_evaluation)
 
 
-def _show_evaluation(evaluation: Mapping[str, Any]) -> None:
+def _show_evaluation(evaluation: "Evaluation") -> None:
     show.facts(show.only(evaluation, "model", "note", "fields", "split", "protocol"))
     if "pool" in evaluation:
         show.table([evaluation["pool"]], "First reads, against all that was live")

@@ -1,76 +1,85 @@
 """Evaluation on the lists that were shown."""
 
 import time
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from newsrank.core.errors import UserError
-from newsrank.core.ragged import Array
+from newsrank.core.ragged import Array, Ragged
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions, Protocol
 from newsrank.data.info import seen_before
-from newsrank.evaluation.metrics import METRICS, means, per_impression
-from newsrank.evaluation.scoring import scored
+from newsrank.evaluation.metrics import AUC, METRICS, means, measurable, per_impression
+from newsrank.evaluation.results import Summary
+from newsrank.evaluation.scoring import ScoredBatch, scored_batches
 from newsrank.evaluation.variety import Variety
 from newsrank.models.scorer import Scorer
 from newsrank.ops import distributed
-from newsrank.ranking.choose import best_first
+from newsrank.ranking.order import best_first
 
-TOP = 5
+TOP = 5  # places of each list whose variety is measured
 
 
-def measure(
-    scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol
-) -> tuple[Array, Variety, float]:
-    """The metrics of each impression, the variety of the top lists, and the seconds that encoding and scoring took."""
-    labels, table = split.clicked, np.zeros((len(split), len(METRICS)))
-    variety, seconds, start = Variety(data, split.time.min()), 0.0, time.perf_counter()
-    for rows, requests, scores in scored(scorer, data, split, protocol):
+class Measurement(NamedTuple):
+    table: Array  # [impressions, METRICS]
+    variety: Variety
+    seconds: float  # of encoding and scoring alone
+
+
+def measure(scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol) -> Measurement:
+    labels = split.clicked
+    table = np.zeros((len(split), len(METRICS)))
+    variety = Variety(data, split.time.min())
+    seconds = 0.0
+    start = time.perf_counter()
+    for batch in scored_batches(scorer, data, split, protocol):
         seconds += time.perf_counter() - start
-        table[rows] = per_impression(labels.take(rows), scores)
-        shown = requests.candidates
-        variety.add(
-            shown.values,
-            shown.with_values(shown.values[best_first(requests, scores, scorer.hashes)]).where(
-                shown.positions < TOP
-            ),
-        )
+        table[batch.impressions] = per_impression(labels.take(batch.impressions), batch.scores)
+        variety.add(batch.requests.candidates.values, _tops(batch, scorer.hashes))
         start = time.perf_counter()
-    return (
-        distributed.add_up_array(table),
-        Variety.merge(distributed.collect(variety)),
-        max(distributed.collect(seconds)),
+    return Measurement(
+        table=distributed.add_up_array(table),
+        variety=Variety.merge(distributed.collect(variety)),
+        seconds=max(distributed.collect(seconds)),
     )
 
 
-def summarise(data: Dataset, split: Impressions, table: Array) -> dict[str, Any]:
-    overall = means(table)
-    if not overall["impressions"]:
+def summarise(data: Dataset, split: Impressions, table: Array) -> Summary:
+    aucs = measurable(table)[:, AUC]
+    if not len(aucs):
         raise UserError(
-            "No impression of this split has both a click and an unclicked article, so none can be scored."
+            "No impression of this split has both a click and an unclicked article, "
+            "so none can be scored."
         )
-    readers, articles = seen_before(data, split.time.min())
-    clicks = np.flatnonzero(split.clicked.values)
-    new_article = np.zeros(len(split), bool)
-    new_article[
-        np.searchsorted(
-            split.candidates.offsets, clicks[~articles[split.candidates.values[clicks]]], "right"
-        )
-        - 1
-    ] = True
-    known = readers[split.user]
-    slices = {
-        "new readers": ~known,
-        "known readers": known,
-        "new articles": new_article,
-        "known articles": ~new_article,
-    }
-    aucs = table[~np.isnan(table[:, 0]), 0]
     markets = {name: split.market == number for number, name in enumerate(data.markets) if name}
-    return overall | {
+    summary = {
+        **means(table),
         "skipped": len(split) - len(aucs),
         "auc_error": float(aucs.std() / np.sqrt(len(aucs))),
-        "slices": {name: means(table[rows]) for name, rows in slices.items()},
+        "slices": {name: means(table[rows]) for name, rows in _slices(data, split).items()},
         "markets": {name: means(table[rows]) for name, rows in markets.items() if rows.any()},
+    }
+    return cast(Summary, summary)  # with impressions to measure, no mean is None
+
+
+def _tops(batch: ScoredBatch, hashes: Array) -> Ragged:
+    shown = batch.requests.candidates
+    order = best_first(batch.requests, batch.scores, hashes)
+    return shown.with_values(shown.values[order]).where(shown.positions < TOP)
+
+
+def _slices(data: Dataset, split: Impressions) -> dict[str, Array]:
+    """Marks impressions by whether their reader, and what they clicked, came before the split."""
+    known_readers, known_articles = seen_before(data, split.time.min())
+    clicks = np.flatnonzero(split.clicked.values)
+    clicks_on_new = clicks[~known_articles[split.candidates.values[clicks]]]
+    has_new_article = np.zeros(len(split), bool)
+    has_new_article[np.searchsorted(split.candidates.offsets, clicks_on_new, "right") - 1] = True
+    has_known_reader = known_readers[split.user]
+    return {
+        "new readers": ~has_known_reader,
+        "known readers": has_known_reader,
+        "new articles": has_new_article,
+        "known articles": ~has_new_article,
     }

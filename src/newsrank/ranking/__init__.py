@@ -1,1 +1,1 @@
-"""The live pool: what can be recommended at a moment, shortlists from it, and negatives for clicks-only logs."""
+"""The one pipeline that makes every list. Start reading at `pipeline.py`."""

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from newsrank.ranking.pool import MAX_AGE
+from newsrank.ranking.eligibility import MAX_AGE
 from newsrank.store.database import DEFAULT_URL
 
 

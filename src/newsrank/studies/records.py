@@ -3,19 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict
 
+from newsrank.evaluation.results import Metrics
+
 SettingValues = dict[str, Any]  # by name; only a model's settings class knows their types
 
 # The keys of some metrics are not identifiers, which the class syntax needs.
-GroupMetrics = TypedDict(
-    "GroupMetrics",
-    {
-        "auc": float | None,
-        "mrr": float | None,
-        "ndcg@5": float | None,
-        "ndcg@10": float | None,
-        "impressions": int,
-    },
-)
 RunMetrics = TypedDict(
     "RunMetrics", {"auc": float, "mrr": float, "ndcg@5": float, "ndcg@10": float}
 )
@@ -49,8 +41,8 @@ class RunResult(RunMetrics):
     impressions: int
     skipped: int
     auc_error: float
-    slices: dict[str, GroupMetrics]
-    markets: dict[str, GroupMetrics]
+    slices: dict[str, Metrics]
+    markets: dict[str, Metrics]
     diversity: NotRequired[float]  # a run with a model per market lacks these three
     novelty: NotRequired[float]
     coverage: NotRequired[float]

@@ -4,7 +4,7 @@ import hashlib
 import json
 import platform
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -145,7 +145,7 @@ class RunCache:
         vectors = None
         if run.seed == 0 and not per_market:
             vectors = self._mapped_vectors(scorer)
-        variety_figures = {} if per_market else variety.figures()
+        variety_figures: Mapping[str, object] = {} if per_market else variety.figures()
         result = {
             "model": run.row.model,
             "seed": run.seed,

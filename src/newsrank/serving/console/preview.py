@@ -5,10 +5,11 @@ import importlib
 
 from fastapi import Request, Response
 
-from newsrank.serving.console import reasons
 from newsrank.serving.console.forms import SearchText, parse
+from newsrank.serving.console.reasons import describe_items
 from newsrank.serving.console.responses import console_router, page
 from newsrank.serving.console.session import SignedIn
+from newsrank.serving.console.why_not import why_not
 from newsrank.serving.http.context import service_of
 from newsrank.serving.messages import Recommend
 
@@ -32,9 +33,9 @@ async def preview(
         # Explaining a score imports it. On the event loop, that would hold answers up.
         await asyncio.to_thread(importlib.import_module, "lightgbm")
     await service.state.refresh()
-    answer = service.answer(recommend, record=False)
-    why = reasons.why_not(service, recommend, article.strip(), answer.items) if article else None
-    last_reads = service.resolve(recommend).visit.history[-READS_SHOWN:]
+    outcome = service.preview(recommend)
+    why = why_not(outcome, article.strip()) if article else None
+    last_reads = outcome.query.history[-READS_SHOWN:]
     return page(
         "preview",
         editor,
@@ -42,8 +43,8 @@ async def preview(
         market=market,
         article=article,
         markets=articles.market_codes.names(),
-        answer=answer,
-        items=reasons.describe_items(answer.items, articles),
+        answer=outcome.answer,
+        items=describe_items(outcome.answer.items, articles),
         why=why,
         last_read_titles=[articles.title(row) for row in reversed(last_reads)],
     )

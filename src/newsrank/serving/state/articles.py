@@ -10,6 +10,7 @@ from newsrank.core.hashing import hash_ids
 from newsrank.core.ragged import Array, grown
 from newsrank.core.time import NEVER
 from newsrank.data.articles import SCHEMA, TEXT, as_articles
+from newsrank.ranking.articles import ArticleColumns, NamedColumn
 from newsrank.store.articles import StoredArticle
 
 UNKNOWN = 0  # the row of every id that the server has never heard of
@@ -60,6 +61,30 @@ class ArticleIndex:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def capacity(self) -> int:
+        """How many rows there can be before the columns must move."""
+        return len(self._buffers.hash)
+
+    def for_ranking(self, encoded_seq: Array) -> ArticleColumns:
+        """With the spare rows too, as unknown articles, so that it holds as events name new ids.
+
+        `encoded_seq` is that of the model that will rank them.
+        """
+        buffers = self._buffers
+        is_encoded = grown(encoded_seq, self.capacity)[: self.capacity] > 0
+        return ArticleColumns(
+            row_by_id=self._rows_by_id,
+            title=self.title,
+            hashes=buffers.hash,
+            section=NamedColumn(buffers.section, self.section_codes),
+            market=NamedColumn(buffers.market, self.market_codes),
+            embargo=buffers.embargo,
+            unknown=buffers.seq == 0,
+            deleted=buffers.deleted > 0,
+            encoding=~is_encoded,
+        )
 
     def find(self, ids: Iterable[str]) -> Array:
         return np.array([self._rows_by_id.get(id, UNKNOWN) for id in ids], np.int32)

@@ -9,11 +9,14 @@ import numpy as np
 
 from newsrank.core.ragged import Array, grown
 from newsrank.core.time import now
-from newsrank.data.events import ANONYMOUS, CLICK, Events
+from newsrank.data.articles import as_articles
+from newsrank.data.events import CLICK, Events
 from newsrank.models.base import Model
 from newsrank.models.scorer import Scorer, encode_articles
-from newsrank.ranking.choose import Visit, offer
-from newsrank.ranking.pool import Pool
+from newsrank.ranking.articles import ArticleColumns
+from newsrank.ranking.eligibility import EligibleArticles, Restrictions
+from newsrank.ranking.pipeline import make_list
+from newsrank.ranking.query import Query
 from newsrank.serving.logs import log_failure
 from newsrank.serving.state.articles import UNKNOWN, ArticleIndex
 from newsrank.serving.state.versions import name_of
@@ -86,10 +89,13 @@ class LoadedModel:
 
     def warm_up(self) -> None:
         """Compiles the kernels, so that no reader waits for that."""
-        rows = np.array([UNKNOWN])
+        blank = np.array([UNKNOWN], np.int32)
+        query = Query(time=now(), history=blank)
         signals = self.model.new_signals()
-        visit = Visit("", ANONYMOUS, now(), rows.astype(np.int32))
-        signals.feed(Events.of(visit.time, 0, UNKNOWN, CLICK))
+        signals.feed(Events.of(query.time, 0, UNKNOWN, CLICK))
         signals.erase(0)
-        pool = Pool.of(signals, rows, signals.births(visit.time))
-        self.scorer(offer(self.scorer, signals, pool, visit))
+        # The index may be changing, so a table of one article stands in for it.
+        articles = ArticleColumns.of(as_articles([{"id": "warm-up"}]))
+        restrictions = Restrictions(articles, market="")
+        births = np.minimum(signals.births(query.time), query.time)
+        make_list(self.scorer, query, EligibleArticles(restrictions, signals, query.time, births))

@@ -124,6 +124,9 @@ class ServerState:
             self.readers.add_events(changes.events)
         if changes.control:
             self.control = changes.control
+            # With a row of its own, an article obeys its rule even if it was never described.
+            rules = [stored.rule for stored in self.control.rules]
+            self.articles.add([rule.article for rule in rules if rule.article])
 
     def _apply_while_serving(self, changes: Changes) -> None:
         self._apply(changes)

@@ -73,7 +73,7 @@ def shown_batches(
     """The lists as they were shown, with live signals, and `histories` under that protocol."""
     for rows, requests in requests_of(model, data, split, split.by_time, "live"):
         clicks = split.take(rows).histories(histories, model.settings.history)
-        yield rows, replace(requests, histories=clicks), split.clicked.take(rows), None
+        yield Batch(rows, replace(requests, histories=clicks), split.clicked.take(rows), None)
 
 
 def collect_lists(scorer: Scorer, split: Impressions, batches: Iterable[Batch]) -> Lists | None:
