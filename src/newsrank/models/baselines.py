@@ -1,5 +1,7 @@
 """Baselines that read no text."""
 
+from typing import ClassVar
+
 import numpy as np
 import polars as pl
 import torch
@@ -22,6 +24,8 @@ class SignalSettings(Settings):
 
 
 class TrendingSettings(SignalSettings):
+    SEARCH_SPACE: ClassVar[dict[str, str]] = {"half_life": "0.1:48.0", **Settings.SEARCH_SPACE}
+
     half_life: float = Field(6, ge=0.01)
     """Hours after which a read counts half."""
 

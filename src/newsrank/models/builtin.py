@@ -158,9 +158,12 @@ register(
     "The mean cosine to the history, on a frozen language model; no training",
     similarity.Similarity,
     similarity.SimilaritySettings,
+    seeded=False,
     plm="auto",
 )
-register("trending", "Past reads, decayed", baselines.Trending, baselines.TrendingSettings)
-register("recent", "The youngest first", baselines.Recent, baselines.SignalSettings)
-register("popular", "Clicks in the training split", baselines.Popular, Settings)
+register(
+    "trending", "Past reads, decayed", baselines.Trending, baselines.TrendingSettings, seeded=False
+)
+register("recent", "The youngest first", baselines.Recent, baselines.SignalSettings, seeded=False)
+register("popular", "Clicks in the training split", baselines.Popular, Settings, seeded=False)
 register("random", "Chance", baselines.Random, Settings)

@@ -54,6 +54,7 @@ class Entry:
     settings: type[Settings]
     trainer: Trainer | str | None
     cost: Cost
+    seeded: bool
 
 
 ENTRIES: dict[str, Entry] = {}
@@ -67,6 +68,7 @@ def register(
     *,
     trainer: Trainer[ModelT] | str | None = None,
     cost: Cost = USUAL_COST,
+    seeded: bool = True,
     **defaults: object,
 ) -> None:
     """Makes a model known by name to the commands, the library and the server.
@@ -80,6 +82,7 @@ def register(
             `TrainerReport`. As "module:function" it is imported only for training. Without one,
             a model with `NeuralSettings` gets the training loop, and any other is used as built.
         cost: For a study's estimate of its running time.
+        seeded: Whether the seed changes its scores. If not, a study runs it once.
         **defaults: Defaults that replace those of the settings class.
 
     Raises:
@@ -92,7 +95,7 @@ def register(
     if name in ENTRIES:
         raise UserError(f"A model named {name!r} is registered already. Choose another name.")
     own_settings = with_defaults(settings, defaults)
-    ENTRIES[name] = Entry(name, description, build, own_settings, trainer, cost)
+    ENTRIES[name] = Entry(name, description, build, own_settings, trainer, cost, seeded)
 
 
 def register_two_tower(
@@ -127,7 +130,9 @@ def register_two_tower(
     """
     build = partial(TwoTower, news=news, user=user)
     defaults = TOWER_DEFAULTS | defaults
-    register(name, description, build, settings, trainer=trainer, cost=cost, **defaults)
+    register(
+        name, description, build, settings, trainer=trainer, cost=cost, seeded=True, **defaults
+    )
 
 
 def find_entry(name: str) -> Entry:

@@ -41,6 +41,8 @@ class Settings(BaseModel):
         extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
     )
 
+    SEARCH_SPACE: ClassVar[dict[str, str]] = {"history": "10:200"}  # what `tune` tries by default
+
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds all that is random."""
     history: int = Field(50, ge=1, le=1000)
@@ -119,6 +121,13 @@ class EncoderChoice(Settings):
 
 class NeuralSettings(TextSettings):
     """For models that the training loop trains, by gradient descent."""
+
+    SEARCH_SPACE: ClassVar[dict[str, str]] = {
+        "learning_rate": "1e-4:5e-3",
+        "dropout": "0.0:0.4",
+        "negatives": "1:8",
+        **Settings.SEARCH_SPACE,
+    }
 
     epochs: int = Field(6, ge=0)
     """The most passes over the training clicks."""

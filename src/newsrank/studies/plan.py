@@ -15,8 +15,6 @@ from newsrank.studies.recipe import Recipe, Row, Scale, Table, check_setting_exi
 from newsrank.studies.records import SettingValues
 from newsrank.training.fit import training_split
 
-_UNSEEDED = ("popular", "trending", "recent", "similarity")
-
 
 @dataclass(frozen=True)
 class Run:
@@ -38,7 +36,7 @@ class TablePlan:
     def runs_of(self, row: Row) -> list[Run]:
         if self.obstacle:
             return []
-        seeds = 1 if row.model in _UNSEEDED else self.seeds
+        seeds = self.seeds if entry(row.model).seeded else 1
         return [Run(row, seed) for seed in range(seeds)]
 
 

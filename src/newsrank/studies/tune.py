@@ -26,14 +26,6 @@ from newsrank.training.samples import HELD_OUT_SHARE
 CHANCE_AUC = 0.5
 RANDOM_TRIALS = 5  # before the sampler begins to learn from them
 LOG_SCALE_RATIO = 10  # a range at least this wide is searched on a log scale
-USUAL_SPACE = {
-    "learning_rate": "1e-4:5e-3",
-    "dropout": "0.0:0.4",
-    "negatives": "1:8",
-    "shrinkage": "0.02:0.2",
-    "half_life": "0.1:48.0",
-    "history": "10:200",
-}
 
 
 def tune(
@@ -80,8 +72,8 @@ def tune(
     destination = check_output(output, force) if output else None
     defaults = settings_class.parse(fixed)
     if not space:
-        searchable = settings_class.model_fields.keys() - fixed.keys()
-        space = {name: span for name, span in USUAL_SPACE.items() if name in searchable}
+        usual = settings_class.SEARCH_SPACE
+        space = {name: span for name, span in usual.items() if name not in fixed}
     knows_space = all(settings_class.knows(name, fixed) for name in space)
     if defaults.refit or not knows_space:
         raise UserError(

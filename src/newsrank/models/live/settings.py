@@ -1,6 +1,6 @@
 """The settings of `live`. Those that it doesn't have go to its content model."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -15,6 +15,8 @@ CONTENT_PREFIX = "content."  # for a setting of the content model that `live` ha
 
 
 class LiveSettings(SignalSettings):
+    SEARCH_SPACE: ClassVar[dict[str, str]] = {"shrinkage": "0.02:0.2", **Settings.SEARCH_SPACE}
+
     content: str = FROZEN
     """The model that matches content. Settings not listed here, and `content.*`, are its own."""
     content_settings: dict[str, Any] = Field({})
