@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import newsrank
 from newsrank.core.time import DAY, HOUR, to_datetime
-from newsrank.data.assemble import Assembly, Log
+from newsrank.data.assemble import DatasetBuilder, ParsedSplit
 from newsrank.data.events import Events
 from newsrank.data.ids import IdIndex
 from newsrank.evaluation.metrics import per_impression
@@ -46,10 +46,10 @@ def rebuilt(data, change, articles=None):
         history_rows = np.arange(len(split))
         histories = split.histories("static", WHOLE_HISTORY)
         columns = split.id, split.user, split.time, split.candidates, split.labels
-        logs[name] = change(name, Log(*columns, history_rows, histories))
+        logs[name] = change(name, ParsedSplit(*columns, history_rows, histories))
     clicks = Events.merge(*(log.clicks() for log in logs.values()))
-    assembly = Assembly(data.articles if articles is None else articles, IdIndex(data.users))
-    return assembly.dataset(logs, clicks, markets=data.markets)
+    builder = DatasetBuilder(data.articles if articles is None else articles, IdIndex(data.users))
+    return builder.dataset(logs, clicks, markets=data.markets)
 
 
 def dev_scores(model, data):

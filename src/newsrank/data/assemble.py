@@ -17,7 +17,7 @@ from newsrank.data.impressions import Impressions
 
 
 @dataclass
-class Log:
+class ParsedSplit:
     """One split's impressions, with histories as the files give them.
 
     Several impressions may share a history. The fields that aren't explained here are those of
@@ -56,7 +56,7 @@ class Log:
 
 
 @dataclass
-class Assembly:
+class DatasetBuilder:
     """Numbers articles and readers while their files are parsed, and then makes the dataset."""
 
     articles: pl.DataFrame
@@ -68,7 +68,7 @@ class Assembly:
 
     def dataset(
         self,
-        logs: dict[str, Log],
+        logs: dict[str, ParsedSplit],
         events: Events,
         *,
         markets: dict[str, str],
@@ -121,7 +121,7 @@ def _search_sorted(ordered: Array, keys: Array) -> Array:
     return found
 
 
-def _with_timeline(log: Log, reads: _ReadsByReader) -> Impressions:
+def _with_timeline(log: ParsedSplit, reads: _ReadsByReader) -> Impressions:
     """Follows each given history with its reader's later reads, as far as any impression needs."""
     first_later_read = reads.position(log.history_readers(), log.history_ends + 1)
 

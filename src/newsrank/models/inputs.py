@@ -13,7 +13,7 @@ from newsrank.models.settings import PlmSettings, WordSettings
 from newsrank.models.vocabulary import Vocabulary
 from newsrank.ops.layers import Dropout, SparseTable, rounded_rows
 from newsrank.ops.packed import Packed, Table, gather
-from newsrank.text.tokens import pieces
+from newsrank.text.tokens import token_spellings
 
 
 class TokenInput(nn.Module):
@@ -67,7 +67,7 @@ class Words(TokenInput):
     def pieces(self, article: pl.DataFrame, text: Text) -> list[str]:
         (string,) = text.of(article)
         (tokenized,) = self.vocabulary.tokenize(article, text)
-        return pieces(string, tokenized.encoding)
+        return token_spellings(string, tokenized.encoding)
 
     def forward(self, features: Table) -> tuple[Tensor, Ragged]:
         """The table has a row per distinct word, so that later layers project each word once."""
@@ -100,7 +100,7 @@ class TokenStates(TokenInput):
     def pieces(self, article: pl.DataFrame, text: Text) -> list[str]:
         (string,) = text.of(article)
         (encoding,) = self.model.tokens.encodings([string], text.limit, self.keeps_special_tokens)
-        return pieces(string, encoding)
+        return token_spellings(string, encoding)
 
     def forward(self, features: Table) -> tuple[Tensor, Ragged]:
         table, tokens = self._uncentred(features)

@@ -5,9 +5,9 @@ import polars as pl
 
 from newsrank.models.prepared import Prepared, TrainingData
 from newsrank.models.settings import EncoderChoice
-from newsrank.text.hub import default_model
+from newsrank.text.hub import default_language_model
 from newsrank.text.language_model import LanguageModel
-from newsrank.text.tokens import Tokens
+from newsrank.text.tokens import TextTokenizer
 
 ARTICLES_FOR_CENTRE = 1024
 
@@ -26,13 +26,13 @@ def language_model(
         checkpoint, tokenizer = load_checkpoint(name, settings.layers)
         prepared.values["config"] = checkpoint.config
         prepared.values["tokenizer"] = tokenizer
-    tokens = Tokens(prepared.values["tokenizer"])
+    tokens = TextTokenizer(prepared.values["tokenizer"])
     return LanguageModel(checkpoint, tokens, tune_layers, dropout).eval()
 
 
 def _model_id(settings: EncoderChoice, train: TrainingData) -> str:
     if settings.plm is None or settings.plm == "auto":
-        return default_model(train.markets.values())
+        return default_language_model(train.markets.values())
     return settings.plm
 
 

@@ -12,7 +12,7 @@ from newsrank.core.ragged import Ragged, offsets_of
 from newsrank.models.article_text import Text
 from newsrank.models.prepared import Prepared
 from newsrank.models.settings import WordSettings
-from newsrank.text.tokens import Tokens
+from newsrank.text.tokens import TextTokenizer
 from newsrank.text.vectors import WordVectors, load_vectors
 
 
@@ -29,7 +29,9 @@ class Vocabulary:
         self.settings = settings
         self.language_of_market = prepared.value("languages", lambda train: train.markets)
         saved = prepared.value("tokenizers", lambda _: self.pretrained.tokenizers)
-        self.tokenizers = {language: Tokens(tokenizer) for language, tokenizer in saved.items()}
+        self.tokenizers = {
+            language: TextTokenizer(tokenizer) for language, tokenizer in saved.items()
+        }
         sizes = [tokens.tokenizer.get_vocab_size() for tokens in self.tokenizers.values()]
         self.first_ids = offsets_of(sizes)
 

@@ -20,7 +20,7 @@ from newsrank.studies.records import Estimate, SettingValues, StudyResults
 from newsrank.studies.results import gather_results
 from newsrank.studies.runs import RunCache
 from newsrank.studies.writing import write_results
-from newsrank.text.language_model import shared_states
+from newsrank.text.language_model import frozen_state_cache
 
 STATES_FILE = "states.sqlite"  # the language models' frozen states, which the runs share
 MAX_PROBLEM_LENGTH = 300
@@ -146,7 +146,7 @@ class _RunQueue:
 
     def make_all(self) -> None:
         """Makes the runs that `estimate` found to be possible."""
-        shared_states.set(BlobCache(self._cache.folder / STATES_FILE))
+        frozen_state_cache.set(BlobCache(self._cache.folder / STATES_FILE))
         start = time.monotonic()
         estimated_in_all = sum(self._estimated_seconds.values())
         estimated_so_far = 0.0

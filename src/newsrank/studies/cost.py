@@ -14,7 +14,7 @@ from newsrank.models.registry import Cost, entry
 from newsrank.models.settings import NeuralSettings, Settings
 from newsrank.ops.hardware import pick_device
 from newsrank.studies.recipe import Row
-from newsrank.text.hub import default_model, model_file
+from newsrank.text.hub import default_language_model, model_file
 
 START_UP_SECONDS = 2  # of a run that has any operations to count
 MAX_TRAINER_CLICKS = 100_000  # a model's own trainer is taken to sample a larger log
@@ -45,7 +45,7 @@ class CostEstimator:
 
     def language_model_of(self, row: Row) -> str | None:
         name = entry(row.model).settings.parse(row.settings).language_model()
-        return default_model(self._data.markets.values()) if name == "auto" else name
+        return default_language_model(self._data.markets.values()) if name == "auto" else name
 
     def seconds(self, row: Row) -> float:
         """Of one run. Raises `UserError` if its language model can't be had."""

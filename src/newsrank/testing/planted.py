@@ -8,7 +8,7 @@ import polars as pl
 from newsrank.core.ragged import Array, Ragged
 from newsrank.core.time import DAY, MINUTE
 from newsrank.data.articles import as_articles
-from newsrank.data.assemble import Assembly, Log
+from newsrank.data.assemble import DatasetBuilder, ParsedSplit
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import Events
 
@@ -48,14 +48,14 @@ def planted_log(impressions: int = 400, articles: int = 240) -> Dataset:
         True
     """
     rng = np.random.default_rng(0)
-    assembly = Assembly(_articles(rng, 2 * articles))
+    builder = DatasetBuilder(_articles(rng, 2 * articles))
     logs = {}
     sizes = {"train": impressions, "dev": impressions // 4}
     for day, (name, size) in enumerate(sizes.items()):
-        readers = assembly.users.add(pl.Series([f"{name}{number}" for number in range(size)]))
+        readers = builder.users.add(pl.Series([f"{name}{number}" for number in range(size)]))
         logs[name] = _day_of_impressions(rng, day, readers, articles)
     clicks = Events.merge(*(log.clicks() for log in logs.values()))
-    return assembly.dataset(logs, clicks, markets={"": "en"}, source="planted")
+    return builder.dataset(logs, clicks, markets={"": "en"}, source="planted")
 
 
 def _articles(rng: np.random.Generator, count: int) -> pl.DataFrame:
@@ -74,7 +74,9 @@ def _articles(rng: np.random.Generator, count: int) -> pl.DataFrame:
     return as_articles(pl.DataFrame(columns))
 
 
-def _day_of_impressions(rng: np.random.Generator, day: int, readers: Array, articles: int) -> Log:
+def _day_of_impressions(
+    rng: np.random.Generator, day: int, readers: Array, articles: int
+) -> ParsedSplit:
     """One impression per reader. Candidates are of that day; histories are of the first."""
     size = len(readers)
     # [impressions, candidates]; until they are shuffled, the first is the reader's own topic
@@ -88,7 +90,7 @@ def _day_of_impressions(rng: np.random.Generator, day: int, readers: Array, arti
 
     in_order = np.tile(np.arange(_CANDIDATES), (size, 1))
     shuffled = rng.permuted(in_order, axis=1)
-    return Log(
+    return ParsedSplit(
         id=np.arange(size),
         user=readers,
         time=START + day * DAY + np.arange(size) * MINUTE,

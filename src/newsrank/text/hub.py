@@ -9,7 +9,7 @@ ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
-def default_model(languages: Iterable[str]) -> str:
+def default_language_model(languages: Iterable[str]) -> str:
     return ENGLISH_MODEL if all(map(_is_english, languages)) else MULTILINGUAL_MODEL
 
 

@@ -21,7 +21,7 @@ from newsrank.core.ragged import Ragged, batches
 from newsrank.ops.layers import Dropout, Linear
 from newsrank.ops.packed import Packed
 from newsrank.text.state_cache import cached_per_text
-from newsrank.text.tokens import Tokens
+from newsrank.text.tokens import TextTokenizer
 
 if TYPE_CHECKING:
     from newsrank.text.checkpoints import Checkpoint
@@ -30,7 +30,7 @@ TOKENS_PER_BATCH = 2048
 TOKENS_PER_CUDA_BATCH = 32768
 
 # Where `frozen_states` keeps its results. It is set by runs that see the same texts again.
-shared_states: ContextVar[BlobCache | None] = ContextVar("shared_states", default=None)
+frozen_state_cache: ContextVar[BlobCache | None] = ContextVar("frozen_state_cache", default=None)
 
 
 class _ReachedTunedLayer(Exception):
@@ -44,7 +44,7 @@ class LanguageModel(nn.Module):
     """
 
     def __init__(
-        self, checkpoint: "Checkpoint", tokens: Tokens, tune_layers: int, dropout: float
+        self, checkpoint: "Checkpoint", tokens: TextTokenizer, tune_layers: int, dropout: float
     ) -> None:
         super().__init__()
         self.encoder = checkpoint.encoder
@@ -78,7 +78,7 @@ class LanguageModel(nn.Module):
 
     def frozen_states(self, tokens: Ragged) -> Packed:
         """Token states after the frozen layers."""
-        cache = shared_states.get()
+        cache = frozen_state_cache.get()
         if cache is None:
             return self._compute_frozen_states(tokens)
 

@@ -30,7 +30,7 @@ _UNSPACED_SCRIPTS = (
 _UNSPACED_RUN_OR_WORD = re.compile(rf"([{_UNSPACED_SCRIPTS}]+)|([^\W{_UNSPACED_SCRIPTS}]+)")
 
 
-class Tokens:
+class TextTokenizer:
     """A tokenizer, made from its saved JSON."""
 
     def __init__(self, saved: SavedTokenizer) -> None:
@@ -55,7 +55,7 @@ class Tokens:
         return Ragged.of([encoding.ids for encoding in self.encodings(texts, limit, special)])
 
 
-def pieces(text: str, encoding: Encoding) -> list[str]:
+def token_spellings(text: str, encoding: Encoding) -> list[str]:
     """Each token as the text spells it. One that isn't in the text, such as [CLS], is itself."""
     spellings = []
     for token, (start, stop) in zip(encoding.tokens, encoding.offsets, strict=True):

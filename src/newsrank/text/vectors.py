@@ -14,7 +14,7 @@ from newsrank.core.cache import cache_folder
 from newsrank.core.errors import UserError
 from newsrank.core.progress import log
 from newsrank.data.download import fetch
-from newsrank.text.hub import default_model, model_file
+from newsrank.text.hub import default_language_model, model_file
 from newsrank.text.tokens import SavedTokenizer, word_tokenizer
 from newsrank.text.vector_files import read_vector_file
 
@@ -36,7 +36,7 @@ def load_vectors(words: str, languages: Sequence[str], limit: int) -> WordVector
     `words` is "subwords", "glove", "muse", a file, or files by language: "en=a.vec,da=b.vec".
     """
     if words == "subwords":
-        return _subword_vectors(default_model(languages))
+        return _subword_vectors(default_language_model(languages))
 
     paths = _paths_by_language(words, languages)
     files = {language: read_vector_file(path, limit) for language, path in paths.items()}

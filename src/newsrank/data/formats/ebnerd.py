@@ -15,7 +15,7 @@ from newsrank.core.errors import UserError
 from newsrank.core.ragged import Array, Ragged, batches
 from newsrank.core.time import ALWAYS
 from newsrank.data.articles import as_articles
-from newsrank.data.assemble import Assembly, Log
+from newsrank.data.assemble import DatasetBuilder, ParsedSplit
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import PAGEVIEW, Events
 from newsrank.data.files import read_parquet, refuse
@@ -63,7 +63,7 @@ _MEND_OR_DELETE = "Mend or delete the row."
 
 
 class _Split(NamedTuple):
-    log: Log
+    log: ParsedSplit
     read_times: Array  # one for each of `log.histories.values`
 
 
@@ -71,17 +71,17 @@ def read_ebnerd(sources: SourceFiles) -> Dataset:
     behaviors = sources.by_split(BEHAVIORS_FILE)
     article_files = [sources.beside(path, ARTICLES_FILE, levels=2) for path in behaviors.values()]
     distinct_files = dict.fromkeys(article_files)
-    assembly = Assembly(
+    builder = DatasetBuilder(
         pl.concat(_read_articles(path, sources.label(path)) for path in distinct_files)
     )
-    splits = {name: _read_split(path, sources, assembly) for name, path in behaviors.items()}
+    splits = {name: _read_split(path, sources, builder) for name, path in behaviors.items()}
     logs = {name: split.log for name, split in splits.items()}
 
     # A later split's history repeats the earlier splits' clicks, so only the first one's reads
     # become events.
     earliest = min(splits.values(), key=lambda split: split.log.time.min())
     events = Events.merge(_reads_before(earliest), *(log.clicks() for log in logs.values()))
-    return assembly.dataset(logs, events, markets={"": "da"}, source="ebnerd")
+    return builder.dataset(logs, events, markets={"": "da"}, source="ebnerd")
 
 
 def _read_articles(path: Path, label: Path) -> pl.DataFrame:
@@ -95,19 +95,19 @@ def _read_articles(path: Path, label: Path) -> pl.DataFrame:
     return as_articles(table)
 
 
-def _read_split(path: Path, sources: SourceFiles, assembly: Assembly) -> _Split:
+def _read_split(path: Path, sources: SourceFiles, builder: DatasetBuilder) -> _Split:
     rows = _read_behaviors(path, sources.label(path))
     readers = rows.select("user_id").unique(maintain_order=True).with_row_index("history")
     history_path = sources.beside(path, HISTORY_FILE)
     past = _read_history(history_path, sources.label(history_path), readers)
-    histories, read_times = _in_time_order(past, assembly)
+    histories, read_times = _in_time_order(past, builder)
 
-    candidates = _article_rows(rows["article_ids_inview"], assembly)
-    labels = _labels(rows, candidates, assembly)
+    candidates = _article_rows(rows["article_ids_inview"], builder)
+    labels = _labels(rows, candidates, builder)
     history_rows = rows.select("user_id").join(readers, on="user_id", maintain_order="left")
-    log = Log(
+    log = ParsedSplit(
         id=rows["impression_id"].to_numpy(),
-        user=assembly.users.add(rows["user_id"]),
+        user=builder.users.add(rows["user_id"]),
         time=rows["impression_time"].dt.epoch("us").to_numpy(),
         candidates=candidates,
         labels=labels,
@@ -160,9 +160,9 @@ def _read_checked(
     return table
 
 
-def _in_time_order(past: pl.DataFrame, assembly: Assembly) -> tuple[Ragged, Array]:
+def _in_time_order(past: pl.DataFrame, builder: DatasetBuilder) -> tuple[Ragged, Array]:
     """Each reader's reads, oldest first, and the time of every read."""
-    histories = _article_rows(past["article_id_fixed"], assembly)
+    histories = _article_rows(past["article_id_fixed"], builder)
     moments = flattened(past["impression_time_fixed"])
     times = moments.cast(pl.Datetime("us")).dt.epoch("us").to_numpy()
     goes_back = np.diff(times) < 0
@@ -179,18 +179,18 @@ def _last_times(times: Ragged) -> Array:
     return last_times
 
 
-def _article_rows(id_lists: pl.Series, assembly: Assembly) -> Ragged:
+def _article_rows(id_lists: pl.Series, builder: DatasetBuilder) -> Ragged:
     parts = []
     for batch in batches(list_lengths(id_lists), IDS_PER_BATCH):
-        parts.append(assembly.article_ids.add_lists(id_lists[batch]))
+        parts.append(builder.article_ids.add_lists(id_lists[batch]))
     return Ragged.concat(parts)
 
 
-def _labels(rows: pl.DataFrame, candidates: Ragged, assembly: Assembly) -> Array | None:
+def _labels(rows: pl.DataFrame, candidates: Ragged, builder: DatasetBuilder) -> Array | None:
     """1 for each candidate that was clicked, or None if the split's clicks are hidden."""
     if not isinstance(rows.schema.get("article_ids_clicked"), pl.List):
         return None
-    clicks = _article_rows(rows["article_ids_clicked"], assembly)
+    clicks = _article_rows(rows["article_ids_clicked"], builder)
     if not len(clicks.values):
         return None
     labels = np.zeros(len(candidates.values), np.int8)

@@ -14,7 +14,7 @@ import polars as pl
 from newsrank.core.errors import UserError
 from newsrank.core.ragged import Array, Ragged, offsets_of
 from newsrank.data.articles import as_articles
-from newsrank.data.assemble import Assembly, Log
+from newsrank.data.assemble import DatasetBuilder, ParsedSplit
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import Events
 from newsrank.data.files import MAX_QUOTED, read_lines, refuse
@@ -57,13 +57,15 @@ def read_mind(sources: SourceFiles) -> Dataset:
     behaviors = sources.by_split(BEHAVIORS_FILE)
     train_first = sorted(behaviors, key=lambda split: split != "train")
     news_files = [sources.beside(behaviors[split], NEWS_FILE) for split in train_first]
-    assembly = Assembly(pl.concat(_read_news(path, sources.label(path)) for path in news_files))
+    builder = DatasetBuilder(
+        pl.concat(_read_news(path, sources.label(path)) for path in news_files)
+    )
     logs = {}
     for split, path in behaviors.items():
-        logs[split] = _read_behaviors(path, sources.label(path), assembly)
+        logs[split] = _read_behaviors(path, sources.label(path), builder)
     entities = _read_entities(sources)
     events = Events.merge(*(log.clicks() for log in logs.values()))
-    return assembly.dataset(logs, events, markets={"": "en"}, entities=entities, source="mind")
+    return builder.dataset(logs, events, markets={"": "en"}, entities=entities, source="mind")
 
 
 def _read_tsv(
@@ -183,9 +185,9 @@ def _read_vectors(sources: SourceFiles, file_name: str, column: str) -> pl.DataF
 # behaviors.tsv
 
 
-def _read_behaviors(path: Path, label: Path, assembly: Assembly) -> Log:
-    candidates = _Candidates(assembly.article_ids, label)
-    histories = _DistinctHistories(assembly.article_ids)
+def _read_behaviors(path: Path, label: Path, builder: DatasetBuilder) -> ParsedSplit:
+    candidates = _Candidates(builder.article_ids, label)
+    histories = _DistinctHistories(builder.article_ids)
     batches = []
     for rows in _read_tsv(path, label, BEHAVIORS_COLUMNS, len(BEHAVIORS_COLUMNS)):
         rows = _parse_impressions(rows, label)
@@ -193,9 +195,9 @@ def _read_behaviors(path: Path, label: Path, assembly: Assembly) -> Log:
         histories.add(rows)
         batches.append(rows.select("number", "user", pl.col("moment").dt.epoch("us"), "key"))
     rows = pl.concat(batches)
-    return Log(
+    return ParsedSplit(
         id=rows["number"].to_numpy(),
-        user=assembly.users.add(rows["user"]),
+        user=builder.users.add(rows["user"]),
         time=rows["moment"].to_numpy(),
         candidates=Ragged.concat(candidates.parts),
         labels=np.concatenate(candidates.labels) if candidates.has_labels else None,

@@ -7,7 +7,7 @@ import polars as pl
 
 from newsrank.core.ragged import Array
 from newsrank.core.time import DAY
-from newsrank.data.assemble import Assembly
+from newsrank.data.assemble import DatasetBuilder
 from newsrank.data.formats.tables import cells
 from newsrank.data.formats.tables.matching import NOT_FOUND, CodedColumn, match_articles
 from newsrank.data.formats.tables.report import Report
@@ -50,13 +50,16 @@ class _BatchCoder:
 
 
 def parse_events(
-    batches: Iterable[pl.DataFrame], assembly: Assembly, time_options: TimeOptions, report: Report
+    batches: Iterable[pl.DataFrame],
+    builder: DatasetBuilder,
+    time_options: TimeOptions,
+    report: Report,
 ) -> pl.DataFrame:
     """The usable events in the batches of a `TableReader`, in their order, with these columns.
 
     - `origin`, `line`: for the report.
     - `time`: in UTC.
-    - `user`, `article`: their numbers in `assembly`, which learns the new ones.
+    - `user`, `article`: their numbers in `builder`, which learns the new ones.
     - `kind`, `clicked`: null where the log doesn't say.
     - `request`, `event`: hashes of those ids, or null.
     - `pinned`: whether an editor put the article in its list.
@@ -76,12 +79,12 @@ def parse_events(
 
     ids = coders["article"].column(rows["article"])
     urls = coders["url"].column(rows["url"])
-    articles = match_articles(rows, ids, urls, assembly, report)
+    articles = match_articles(rows, ids, urls, builder, report)
     report.check_mostly_usable("events")
     rows = rows.drop("url").with_columns(article=articles).filter(pl.col("article") != NOT_FOUND)
 
     users = coders["user"].column(rows["user"])
-    return rows.with_columns(user=assembly.users.add(users.values)[users.codes])
+    return rows.with_columns(user=builder.users.add(users.values)[users.codes])
 
 
 def _parse_batch(

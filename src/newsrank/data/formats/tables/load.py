@@ -7,7 +7,7 @@ import polars as pl
 
 from newsrank.core.errors import UserError
 from newsrank.core.ragged import Array
-from newsrank.data.assemble import Assembly
+from newsrank.data.assemble import DatasetBuilder
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import SHOWN, Events
 from newsrank.data.formats.tables import visits
@@ -87,9 +87,9 @@ def load_tables(
     report = Report()
 
     article_batches = TableReader("articles", matcher, report, encoding).read(articles)
-    assembly = Assembly(parse_articles(article_batches, time_options, report))
+    builder = DatasetBuilder(parse_articles(article_batches, time_options, report))
     event_batches = TableReader("events", matcher, report, encoding).read(events)
-    rows = parse_events(event_batches, assembly, time_options, report)
+    rows = parse_events(event_batches, builder, time_options, report)
     matcher.check_choices_were_used()
 
     has_type_column = "type" in matcher.used["events"]
@@ -101,8 +101,8 @@ def load_tables(
     timeline = _timeline(rows, reads)
     del rows  # the largest frame, and the next steps need the room
 
-    markets = sorted(set(assembly.articles["market"]) - {""}) or [""]
-    logs = split_by_time(candidates, _article_markets(assembly, markets), clicks_only, test_days)
+    markets = sorted(set(builder.articles["market"]) - {""}) or [""]
+    logs = split_by_time(candidates, _article_markets(builder, markets), clicks_only, test_days)
     summary = ImportReport(
         log=_log_kind(clicks_only, has_type_column),
         timezone=time_options.zone,
@@ -112,9 +112,7 @@ def load_tables(
         noted=report.noted,
     )
     languages = dict.fromkeys(markets, language or "")
-    return assembly.dataset(
-        logs, timeline, markets=languages, source="tables", report=dict(summary)
-    )
+    return builder.dataset(logs, timeline, markets=languages, source="tables", report=dict(summary))
 
 
 def _candidates(events: pl.DataFrame, reads: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
@@ -147,10 +145,10 @@ def _as_events(rows: pl.DataFrame) -> Events:
     )
 
 
-def _article_markets(assembly: Assembly, markets: list[str]) -> Array:
+def _article_markets(builder: DatasetBuilder, markets: list[str]) -> Array:
     """Each article's position in `markets`. One that names no market is in the first."""
-    stated = assembly.articles["market"].replace_strict(markets, range(len(markets)), default=0)
-    positions = np.zeros(len(assembly.article_ids.ids), np.int16)  # blank articles come last
+    stated = builder.articles["market"].replace_strict(markets, range(len(markets)), default=0)
+    positions = np.zeros(len(builder.article_ids.ids), np.int16)  # blank articles come last
     positions[: len(stated)] = stated
     return positions
 

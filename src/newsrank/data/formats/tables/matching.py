@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from newsrank.core.ragged import Array
-from newsrank.data.assemble import Assembly
+from newsrank.data.assemble import DatasetBuilder
 from newsrank.data.formats.tables.report import Report
 from newsrank.data.ids import IdIndex
 from newsrank.data.markup import address
@@ -25,21 +25,25 @@ class CodedColumn(NamedTuple):
 
 
 def match_articles(
-    rows: pl.DataFrame, ids: CodedColumn, urls: CodedColumn, assembly: Assembly, report: Report
+    rows: pl.DataFrame,
+    ids: CodedColumn,
+    urls: CodedColumn,
+    builder: DatasetBuilder,
+    report: Report,
 ) -> Array:
     """Each event's article number, or NOT_FOUND for an address that no article has.
 
-    An id that no article has gets a new number in `assembly`, and so becomes a blank article.
+    An id that no article has gets a new number in `builder`, and so becomes a blank article.
     """
-    by_id = _find_by_id(assembly, ids.values)[ids.codes]
-    by_url = _find_by_address(assembly.articles, urls.values)[urls.codes]
+    by_id = _find_by_id(builder, ids.values)[ids.codes]
+    by_url = _find_by_address(builder.articles, urls.values)[urls.codes]
     articles = np.where(by_id != NOT_FOUND, by_id, by_url)
 
     unmatched = np.flatnonzero(articles == NOT_FOUND)
     unmatched_ids = ids.values.gather(ids.codes[unmatched])
     names = unmatched_ids.fill_null(urls.values.gather(urls.codes[unmatched]))
     is_id = unmatched_ids.is_not_null() & ~names.str.contains(_LOOKS_LIKE_ADDRESS)
-    articles[unmatched[is_id.to_numpy()]] = assembly.article_ids.add(names.filter(is_id))
+    articles[unmatched[is_id.to_numpy()]] = builder.article_ids.add(names.filter(is_id))
 
     unmatched_rows = rows[unmatched].with_columns(name=names)
     _report_unmatched(unmatched_rows.filter(is_id), unmatched_rows.filter(~is_id), report)
@@ -57,16 +61,16 @@ def _report_unmatched(on_ids: pl.DataFrame, on_addresses: pl.DataFrame, report: 
     report.count_unusable("events", reason, len(on_addresses))
 
 
-def _find_by_id(assembly: Assembly, ids: pl.Series) -> Array:
+def _find_by_id(builder: DatasetBuilder, ids: pl.Series) -> Array:
     """Tries each id as it is, then with "7.0" as "7", and then as an address."""
-    articles = assembly.article_ids.find(ids)
+    articles = builder.article_ids.find(ids)
 
     missing = articles == NOT_FOUND
     whole_numbers = ids.filter(missing).str.replace(r"^(\d+)\.0$", "$1")
-    articles[missing] = assembly.article_ids.find(whole_numbers)
+    articles[missing] = builder.article_ids.find(whole_numbers)
 
     missing = articles == NOT_FOUND
-    articles[missing] = _find_by_address(assembly.articles, ids.filter(missing))
+    articles[missing] = _find_by_address(builder.articles, ids.filter(missing))
     return articles
 
 

@@ -7,7 +7,7 @@ from newsrank.core.errors import UserError
 from newsrank.core.progress import log
 from newsrank.core.ragged import Array, Ragged
 from newsrank.core.time import DAY
-from newsrank.data.assemble import Log
+from newsrank.data.assemble import ParsedSplit
 
 # By default the test split is the shorter of these.
 TEST_DURATION = 7 * DAY
@@ -16,7 +16,7 @@ TEST_SHARE = 0.2
 
 def split_by_time(
     candidates: pl.DataFrame, article_markets: Array, clicks_only: bool, test_days: float | None
-) -> dict[str, Log]:
+) -> dict[str, ParsedSplit]:
     """The splits that aren't empty, from the rows of `visits.logged_candidates`."""
     times = candidates["time"].to_numpy()
     test_start = _test_start(times, test_days)
@@ -50,7 +50,9 @@ def _test_start(times: Array, test_days: float | None) -> int:
     return int(times[-1] - duration) + 1
 
 
-def _as_log(rows: pl.DataFrame, article_markets: Array, clicks_only: bool, test_start: int) -> Log:
+def _as_log(
+    rows: pl.DataFrame, article_markets: Array, clicks_only: bool, test_start: int
+) -> ParsedSplit:
     list_starts = np.flatnonzero(np.diff(rows["list"].cast(pl.Int64).to_numpy(), prepend=-1))
     users = rows["user"].to_numpy()[list_starts]
     times = rows["time"].to_numpy()[list_starts]
@@ -59,7 +61,7 @@ def _as_log(rows: pl.DataFrame, article_markets: Array, clicks_only: bool, test_
     # Tables give no histories. Each reader's starts empty, and grows from the events.
     readers, reader_of_list = np.unique(users, return_inverse=True)
     empty_histories = Ragged(np.empty(0, np.int32), np.zeros(len(readers) + 1, np.int64))
-    return Log(
+    return ParsedSplit(
         id=np.arange(1, len(list_starts) + 1),
         user=users,
         time=times,

@@ -22,9 +22,10 @@ from torch import Tensor, nn
 
 from newsrank.core.ragged import Ragged
 from newsrank.data.requests import Requests
+from newsrank.models.article_text import Text
 from newsrank.models.base import Model
 from newsrank.models.explanation import HeatMap
-from newsrank.models.inputs import Text, token_input
+from newsrank.models.inputs import token_input
 from newsrank.models.neural.fim.fast_head import fast_scores
 from newsrank.models.neural.fim.head import Head
 from newsrank.models.prepared import Prepared
