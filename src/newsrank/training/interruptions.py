@@ -62,6 +62,6 @@ class Checkpointer:
             raise Interrupted(f"Stopped at step {step}. Run the same command to go on.", signals[0])
 
     def _note_signal(self, number: int, frame: FrameType | None) -> None:
-        if number == signal.SIGINT and number in self._caught_signals:
+        if signal.SIGINT in self._caught_signals:  # a launcher passes the second on as SIGTERM
             raise KeyboardInterrupt
         self._caught_signals.append(number)
