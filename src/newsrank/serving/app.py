@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.metadata import version
 from pathlib import Path
 
 import torch
@@ -17,6 +16,7 @@ from fastapi import FastAPI, Request, Response
 
 from newsrank.core.errors import UserError
 from newsrank.core.progress import log
+from newsrank.core.version import VERSION
 from newsrank.data.load import split_market
 from newsrank.serving.background import BackgroundJobs
 from newsrank.serving.console import routes as console
@@ -46,7 +46,7 @@ def create_app(options: Options) -> FastAPI:
     keys = find_keys(Path(options.keys), create=True)
     app = FastAPI(
         title="newsrank",
-        version=version("newsrank"),
+        version=VERSION,
         lifespan=_lifespan,
         redoc_url=None,
         strict_content_type=False,
