@@ -1,4 +1,4 @@
-"""Fastformer's additive attention (Wu et al., arXiv 2108.09084), with one head, as a user encoder."""
+"""Fastformer's additive attention (Wu et al., arXiv 2108.09084) with one head, as user encoder."""
 
 from torch import nn
 
