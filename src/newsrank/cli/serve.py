@@ -32,6 +32,12 @@ def serve(
     workers: Annotated[
         int, Option(min=1, max=256, help="Processes; each uses about one core.")
     ] = 1,
+    trusted_proxy: Annotated[
+        list[str] | None,
+        Option(
+            metavar="ADDRESS", help="A proxy, or a network of them, whose headers are believed."
+        ),
+    ] = None,
     keys: KeyFile = options.DEFAULT_KEY_FILE,
     device: Device = "auto",
     plugin: Plugins = None,
@@ -52,6 +58,7 @@ def serve(
         host=host,
         port=port,
         workers=workers,
+        trusted_proxies=trusted_proxy or [],
         keys=str(keys),
         device=device,
         plugins=plugin or [],

@@ -19,6 +19,7 @@ class Options(BaseModel):
     host: str = "127.0.0.1"
     port: int = 8000
     workers: int = 1
+    trusted_proxies: list[str] = []  # addresses or networks, besides this machine's own
     keys: str = "newsrank.keys"  # the file of the keys that are not in the environment
     device: str = "auto"
     plugins: list[str] = []

@@ -1,0 +1,8 @@
+"""What the poller remembers of each feed."""
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    pass
