@@ -20,7 +20,7 @@ from newsrank.models.report import TrainingReport
 from newsrank.models.tensor_files import write_tensors
 from newsrank.ops.hardware import pick_device
 
-FORMAT = 1
+FORMAT = 2
 _WEIGHTS_FILE = "weights.safetensors"
 _LEARNT_FROM = "learnt from"  # kept in that file, beside the weights
 
