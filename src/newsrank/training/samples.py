@@ -13,6 +13,9 @@ from newsrank.data.requests import Requests
 from newsrank.models.settings import NeuralSettings
 
 HELD_OUT_SHARE = 0.1  # the end of train, for early stopping
+NOTHING_TO_LEARN = (
+    "No training impression has both a click and an unclicked article. Give a longer log."
+)
 
 # Independent streams of random numbers under one seed
 _SHUFFLING = 0

@@ -13,7 +13,7 @@ from newsrank.models.report import TrainerReport
 from newsrank.models.settings import NeuralSettings
 from newsrank.ranking.negatives import with_negatives
 from newsrank.training.loop import Loop
-from newsrank.training.samples import HELD_OUT_SHARE, Samples
+from newsrank.training.samples import HELD_OUT_SHARE, NOTHING_TO_LEARN, Samples
 
 # Impressions scored at each check. One standard error of AUC is then about 0.003.
 MAX_HELD_OUT = 10_000
@@ -77,9 +77,7 @@ def run_training_loop(job: TrainingJob) -> TrainerReport:
 
     samples = Samples(job.data, impressions, np.flatnonzero(~is_late), settings)
     if not len(samples):
-        raise UserError(
-            "No training impression has both a click and an unclicked article. Give a longer log."
-        )
+        raise UserError(NOTHING_TO_LEARN)
     refit_samples = None
     if settings.refit:
         refit_samples = Samples(job.data, impressions, np.flatnonzero(is_late), settings)

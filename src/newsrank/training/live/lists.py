@@ -19,7 +19,7 @@ from newsrank.models.prepared import last_share
 from newsrank.models.scorer import Scorer
 from newsrank.ranking.negatives import with_negatives
 from newsrank.training.live.shortlists import Batch
-from newsrank.training.samples import HELD_OUT_SHARE
+from newsrank.training.samples import HELD_OUT_SHARE, NOTHING_TO_LEARN
 
 CANDIDATES_PER_CLICK = 20  # about, once a clicks-only log has its negatives
 MAX_RESERVED_ROWS = 1_000_000  # of the input table, before it has to grow
@@ -60,9 +60,7 @@ def sample_shown(data: Dataset, split: Impressions, max_candidates: int, seed: i
     lengths = split.candidates.lengths
     usable = rng.permutation(np.flatnonzero((clicks > 0) & (clicks < lengths)))
     if not len(usable):
-        raise UserError(
-            "No training impression has both a click and an unclicked article. Give a longer log."
-        )
+        raise UserError(NOTHING_TO_LEARN)
     within_limit = np.searchsorted(np.cumsum(lengths[usable]), max_candidates)
     return split.take(np.sort(usable[: max(within_limit, 1)]))
 
