@@ -27,12 +27,22 @@ from newsrank.text.tokens import SavedTokenizer
 
 SavedConfig = dict[str, Any]  # the content of a config.json
 
-# Weights that don't fit are listed, not raised, so that one message can cover every kind.
-_LOADING_OPTIONS = {
-    "output_loading_info": True,
-    "ignore_mismatched_sizes": True,
+# No code is fetched. A config.json may name code of its own, or kernels on the Hub for its
+# attention and experts; None leaves the choice to transformers, which picks among PyTorch's.
+_BUILDING_OPTIONS = {
+    "trust_remote_code": False,
+    "attn_implementation": None,
+    "experts_implementation": None,
     "dtype": torch.float32,
 }
+_LOADING_OPTIONS = {
+    **_BUILDING_OPTIONS,
+    "use_kernels": False,  # else layers are swapped for the Hub's, once the encoder is on a GPU
+    # Weights that don't fit are listed, not raised, so that one message can cover every kind.
+    "output_loading_info": True,
+    "ignore_mismatched_sizes": True,
+}
+_FETCH_KERNELS_BESIDE_A_GPU = {"mra", "rwkv", "yoso"}  # in their constructors, whatever is asked
 
 
 @dataclass(frozen=True)
@@ -55,8 +65,10 @@ class Checkpoint:
     @staticmethod
     def empty(config: SavedConfig) -> "Checkpoint":
         """The shape of a saved encoder, ready for its weights."""
+        encoder_config = AutoConfig.for_model(**config)
+        _refuse_if_it_fetches_code(encoder_config)
         with no_init_weights():
-            encoder = AutoModel.from_config(AutoConfig.for_model(**config), dtype=torch.float32)
+            encoder = AutoModel.from_config(encoder_config, **_BUILDING_OPTIONS)
             return Checkpoint.around(encoder)
 
     @property
@@ -119,16 +131,16 @@ def _load_by_model_type(model: str, layers: int | None) -> _Loaded:
         raise UserError(
             f"{model} is an encoder-decoder. Choose an encoder, such as BERT or RoBERTa."
         )
+    _refuse_if_it_fetches_code(config)
     _keep_first_layers(config, layers)
-    encoder, info = AutoModel.from_pretrained(
-        model, config=config, trust_remote_code=False, **_LOADING_OPTIONS
-    )
+    encoder, info = AutoModel.from_pretrained(model, config=config, **_LOADING_OPTIONS)
     tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
     return _Loaded(encoder, info, tokenizer)
 
 
 def _load_unilm(model: str, saved_config: SavedConfig, layers: int | None) -> _Loaded:
     config = BertConfig(**(saved_config | {"model_type": "bert"}))
+    _refuse_if_it_fetches_code(config)
     weights = unilm.bert_weights(model)
     position_bias_weight = weights.pop(unilm.POSITION_BIAS_WEIGHT, None)
     _keep_first_layers(config, layers)
@@ -139,6 +151,20 @@ def _load_unilm(model: str, saved_config: SavedConfig, layers: int | None) -> _L
     lower_case = saved_config.get("do_lower_case", not vocabulary_is_cased)
     tokenizer = BertTokenizer.from_pretrained(model, do_lower_case=lower_case)
     return _Loaded(encoder, info, tokenizer, position_bias_weight)
+
+
+def _refuse_if_it_fetches_code(config: PretrainedConfig) -> None:
+    parts = (config, config.get_text_config(decoder=True))
+    if any(getattr(part, "quantization_config", None) for part in parts):
+        raise UserError(
+            "The language model is quantized, and such weights need downloaded code to run. "
+            "Choose its checkpoint of plain floats."
+        )
+    if config.model_type in _FETCH_KERNELS_BESIDE_A_GPU and torch.cuda.is_available():
+        raise UserError(
+            f"A language model of type {config.model_type} downloads code where there is a GPU. "
+            "Choose another, or hide the GPU by setting CUDA_VISIBLE_DEVICES to nothing."
+        )
 
 
 def _keep_first_layers(config: PretrainedConfig, layers: int | None) -> None:
