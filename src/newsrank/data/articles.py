@@ -11,6 +11,7 @@ from newsrank.core.errors import UserError
 TableLike = Any
 
 TEXT = ("title", "abstract", "category", "subcategory", "url", "market")
+TIMES = ("published", "updated", "expires")
 SCHEMA = pl.Schema(
     {
         "id": pl.String(),
@@ -18,6 +19,9 @@ SCHEMA = pl.Schema(
         "entities": pl.List(pl.String),
         "mentions": pl.List(pl.String),  # how each entity is spelt in the text
         "published": pl.Datetime("us", "UTC"),
+        "updated": pl.Datetime("us", "UTC"),  # when it last became news again, as a live blog does
+        "expires": pl.Datetime("us", "UTC"),  # it is shown until then, however old, and not after
+        "deleted": pl.Boolean(),
         "missing": pl.Boolean(),  # the log names it, but there was no row for it
     }
 )
@@ -38,13 +42,13 @@ def as_articles(table: TableLike) -> pl.DataFrame:
         raise UserError("Every article needs an 'id'. Add that column, with a value in every row.")
     lacking = [name for name in SCHEMA if name not in frame.columns]
     frame = frame.with_columns(pl.lit(None).alias(name) for name in lacking)
-    if frame.schema["published"] == pl.String:
-        frame = frame.with_columns(pl.col("published").str.to_datetime(time_zone="UTC"))
+    spelt_out = [name for name in TIMES if frame.schema[name] == pl.String]
+    frame = frame.with_columns(pl.col(spelt_out).str.to_datetime(time_zone="UTC"))
     frame = frame.select(pl.col(name).cast(dtype) for name, dtype in SCHEMA.items())
     frame = frame.with_columns(
         pl.col(TEXT).fill_null(""),
         pl.col("entities").fill_null([]),
-        pl.col("missing").fill_null(False),
+        pl.col("deleted", "missing").fill_null(False),
     )
     return frame.with_columns(pl.col("mentions").fill_null(pl.col("entities")))
 
@@ -56,9 +60,17 @@ def with_placeholders(articles: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
     return pl.concat([articles, as_articles(blanks)], rechunk=True)
 
 
+def without_unused_columns(articles: pl.DataFrame) -> pl.DataFrame:
+    """For fingerprints, which saved models hold: a column that says nothing must not alter one."""
+    unused = [name for name in ("updated", "expires") if articles[name].is_null().all()]
+    if not articles["deleted"].any():
+        unused.append("deleted")
+    return articles.drop(unused)
+
+
 def _is_complete(frame: pl.DataFrame) -> bool:
-    """Whether it has the right columns, with nulls in `published` alone."""
+    """Whether it has the right columns, with nulls in its times alone."""
     if frame.schema != SCHEMA:
         return False
-    null_counts = frame.drop("published").null_count().row(0)
+    null_counts = frame.drop(TIMES).null_count().row(0)
     return not any(null_counts)

@@ -14,6 +14,7 @@ from newsrank.core.errors import unknown
 from newsrank.core.output import StrPath
 from newsrank.core.ragged import Array
 from newsrank.core.time import ALWAYS
+from newsrank.data.articles import as_articles, without_unused_columns
 from newsrank.data.events import SHOWN, Events
 from newsrank.data.impressions import Impressions, Protocol
 from newsrank.data.requests import Requests
@@ -33,8 +34,9 @@ class Dataset:
 
     Attributes:
         articles: A row for each article, with its `id`, `title`, `abstract`, `category`,
-            `subcategory`, `url`, `market`, `entities`, `mentions` and `published`. `missing`
-            marks the blank rows of articles that only the log names.
+            `subcategory`, `url`, `market`, `entities`, `mentions`, `published`, `updated`,
+            `expires` and `deleted`. `missing` marks the blank rows of articles that only the log
+            names.
         users: The readers' ids.
         events: In time order, all events but the exposures that the impressions imply.
         splits: The impressions of "train", "dev" and "test", or of those that the log has.
@@ -159,7 +161,8 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of everything that a model could learn from, which the rules are not."""
         digest = hashlib.sha256(repr(self.markets).encode())
-        for table in self.articles, self.users.to_frame("id"), self.entities:
+        articles = without_unused_columns(self.articles)
+        for table in articles, self.users.to_frame("id"), self.entities:
             if table is not None:
                 digest.update(table.write_ndjson().encode())
         for array in self._arrays():
@@ -185,7 +188,7 @@ def read_saved(path: Path) -> Dataset:
     folder = open_dataset_folder(path)
     details = folder.details
     return Dataset(
-        articles=folder.read_table("articles"),
+        articles=as_articles(folder.read_table("articles")),
         users=folder.read_table("users")["id"],
         events=folder.read_events(),
         splits={name: folder.read_split(name) for name in details.splits},
