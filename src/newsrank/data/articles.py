@@ -12,6 +12,7 @@ TableLike = Any
 
 TEXT = ("title", "abstract", "category", "subcategory", "url", "market")
 TIMES = ("published", "updated", "expires")
+_1973 = 10**14  # microseconds; no time in seconds or milliseconds is as large
 SCHEMA = pl.Schema(
     {
         "id": pl.String(),
@@ -42,8 +43,8 @@ def as_articles(table: TableLike) -> pl.DataFrame:
         raise UserError("Every article needs an 'id'. Add that column, with a value in every row.")
     lacking = [name for name in SCHEMA if name not in frame.columns]
     frame = frame.with_columns(pl.lit(None).alias(name) for name in lacking)
-    spelt_out = [name for name in TIMES if frame.schema[name] == pl.String]
-    frame = frame.with_columns(pl.col(spelt_out).str.to_datetime(time_zone="UTC"))
+    frame = frame.with_columns(_as_times(frame[name]) for name in TIMES)
+    frame = frame.with_columns(_as_flags(frame["deleted"]))
     frame = frame.select(pl.col(name).cast(dtype) for name, dtype in SCHEMA.items())
     frame = frame.with_columns(
         pl.col(TEXT).fill_null(""),
@@ -66,6 +67,36 @@ def without_unused_columns(articles: pl.DataFrame) -> pl.DataFrame:
     if not articles["deleted"].any():
         unused.append("deleted")
     return articles.drop(unused)
+
+
+def _as_times(column: pl.Series) -> pl.Series:
+    """From times, ISO 8601 text or microseconds. Those with no zone are in UTC."""
+    try:
+        if column.dtype == pl.String:
+            column = column.replace("", None).str.to_datetime(time_zone="UTC")
+        times = column.cast(SCHEMA[column.name])
+    except pl.exceptions.PolarsError:
+        times = None
+    # Seconds would be read as 1970, and would hide the article without a word.
+    is_in_seconds = (
+        column.name == "expires" and column.dtype.is_numeric() and (column < _1973).any()
+    )
+    if times is None or is_in_seconds:
+        raise UserError(
+            f"The articles' column {column.name!r} must hold datetimes, or text such as "
+            "2024-03-14T08:15:00Z in one spelling. Convert it, or drop it."
+        )
+    return times
+
+
+def _as_flags(column: pl.Series) -> pl.Series:
+    if column.dtype in (pl.Boolean, pl.Null) or column.dtype.is_numeric():
+        return column
+    if column.dtype.is_temporal() or column.is_null().all():  # when it was deleted, if it was
+        return column.is_not_null()
+    raise UserError(
+        f"The articles' column {column.name!r} must hold true or false. Convert it, or drop it."
+    )
 
 
 def _is_complete(frame: pl.DataFrame) -> bool:

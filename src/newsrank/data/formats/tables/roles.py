@@ -29,6 +29,13 @@ USUAL_NAMES: dict[TableName, dict[str, str]] = {
             "datepublished pubdate publicationdate publicationtime firstpublished postdate "
             "createdat created date timestamp time"
         ),
+        # Not "modified" or "updated_at", which a CMS sets on every plain edit.
+        "updated": "updated republished republishedat",
+        "expires": (
+            "expires expiresat expiry expirydate expiration expirationdate validuntil validthrough "
+            "unpublishat unpublishdate"
+        ),
+        "deleted": "deleted isdeleted deletedat",
         "market": "market edition",
         "entities": "entities tags keywords",
     },
