@@ -90,7 +90,7 @@ def test_old_embargoed_and_deleted_articles_are_not_shown(server):
         server.report(f"u{n}", "old", "soon", time=ago(minutes=5))
     cursor = server.recommend(k=1, exclude=["a1"])["cursor"]
     server.call("DELETE", "/v1/articles/a1")
-    server.publish({"id": "old", "title": "Old, edited", "published": ago(seconds=1)})
+    server.publish({"id": "old", "title": "Old, edited"})
     assert {"old", "soon", "a1"}.isdisjoint(server.ids(k=100, cursor=cursor))
     assert server.ids(candidates=["a1", "soon", "old"]) == ["old"]
     eventually(lambda: "soon" in server.ids(k=100))

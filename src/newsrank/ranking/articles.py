@@ -8,7 +8,7 @@ import polars as pl
 
 from newsrank.core.hashing import hash_ids
 from newsrank.core.ragged import Array
-from newsrank.core.time import ALWAYS
+from newsrank.core.time import ALWAYS, NEVER
 
 BLANK = 0  # the code of the name ""
 _UNUSED = -1  # a code that no article has
@@ -45,6 +45,7 @@ class ArticleColumns:
     section: NamedColumn
     market: NamedColumn
     embargo: Array  # the time before which it may not be shown
+    expires: Array  # NEVER, or the time until which it is shown, whatever its age
     unknown: Array  # events or rules name it, but it was never described
     deleted: Array
     encoding: Array  # it has only just arrived, and the model can't score it yet
@@ -53,7 +54,6 @@ class ArticleColumns:
     def of(articles: pl.DataFrame) -> "ArticleColumns":
         """From a dataset's article table."""
         ids = articles["id"].to_list()
-        none = np.zeros(len(articles), bool)
         return ArticleColumns(
             row_by_id={id: row for row, id in enumerate(ids)},
             title=articles["title"].item,
@@ -61,9 +61,10 @@ class ArticleColumns:
             section=NamedColumn.of(articles["category"]),
             market=NamedColumn.of(articles["market"]),
             embargo=articles["published"].dt.epoch("us").fill_null(ALWAYS).to_numpy(),
+            expires=articles["expires"].dt.epoch("us").fill_null(NEVER).to_numpy(),
             unknown=articles["missing"].to_numpy(),
-            deleted=none,
-            encoding=none,
+            deleted=articles["deleted"].to_numpy(),
+            encoding=np.zeros(len(articles), bool),
         )
 
     def __len__(self) -> int:

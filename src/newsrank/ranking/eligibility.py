@@ -30,6 +30,7 @@ class Exclusion(IntEnum):
     DELETED = auto()
     BLOCKED = auto()
     EMBARGOED = auto()
+    EXPIRED = auto()
     ENCODING = auto()
     OTHER_MARKET = auto()
     READ = auto()
@@ -59,7 +60,8 @@ class Restrictions:
     ) -> None:
         self.articles = articles
         self.rules = RulesInForce(rules, articles, market)
-        self.age_limits = self.rules.age_limits(default_hours=max_age)
+        self._has_expiry = articles.expires != NEVER
+        self.age_limits = self.age_limits_with(default_hours=max_age)
         self.masks: Masks = {
             Exclusion.UNKNOWN: articles.unknown,
             Exclusion.DELETED: articles.deleted,
@@ -69,6 +71,13 @@ class Restrictions:
         if market:
             self.masks[Exclusion.OTHER_MARKET] = ~articles.market.among([market, ""])
         self.barred = any_of(self.masks.values())
+
+    def age_limits_with(self, default_hours: float) -> Array | float:
+        """An article's own `expires` takes the place of any age limit, an editor's too."""
+        limits = self.rules.age_limits(default_hours)
+        if not self._has_expiry.any():
+            return limits
+        return np.where(self._has_expiry, np.inf, limits)
 
 
 class EligibleArticles:
@@ -99,10 +108,12 @@ class EligibleArticles:
         self._reserve = reserve
         self.masks: Masks = restrictions.masks | {
             Exclusion.EMBARGOED: self.articles.embargo > time,
+            Exclusion.EXPIRED: self.articles.expires <= time,
             Exclusion.UNDATED: self.births > time,
             Exclusion.TOO_OLD: self._older_than(restrictions.age_limits),
         }
-        self.pinnable = ~(restrictions.barred | self.masks[Exclusion.EMBARGOED])
+        out_of_term = self.masks[Exclusion.EMBARGOED] | self.masks[Exclusion.EXPIRED]
+        self.pinnable = ~(restrictions.barred | out_of_term)
 
     @staticmethod
     def at(
@@ -133,13 +144,13 @@ class EligibleArticles:
     @cached_property
     def masks_of_given_lists(self) -> Masks:
         """A caller's own candidates may be read, old or unknown; only editors keep them out."""
-        kept = (Exclusion.DELETED, Exclusion.BLOCKED, Exclusion.EMBARGOED)
+        kept = (Exclusion.DELETED, Exclusion.BLOCKED, Exclusion.EMBARGOED, Exclusion.EXPIRED)
         masks = {exclusion: self.masks[exclusion] for exclusion in kept}
         return masks | {Exclusion.TOO_OLD: self._past_editors_limit}
 
     @cached_property
     def _past_editors_limit(self) -> Array:
-        return self._older_than(self.rules.age_limits(default_hours=np.inf))
+        return self._older_than(self.restrictions.age_limits_with(default_hours=np.inf))
 
     def _older_than(self, limits: Array | float) -> Array:
         return self.births < self.time - limits

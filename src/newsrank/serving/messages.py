@@ -1,15 +1,17 @@
 """What a site sends, and the lists that it gets back. The docstrings appear in `/docs`."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from newsrank.core.time import to_time
+from newsrank.core.errors import NotFound
+from newsrank.core.time import to_datetime, to_time
 from newsrank.data.events import EVENT_TYPES
 from newsrank.data.limits import MAX_LIST, MAX_PAGED, NO_NUL, Body, Id, Name, Time
 from newsrank.store.answers import Item
-from newsrank.store.articles import ArticleEdit
+from newsrank.store.articles import ArticleEdit, StoredArticle
 from newsrank.store.events import NewEvent
 
 MAX_BATCH = 10_000  # articles or events
@@ -34,8 +36,13 @@ class Article(Body):
     market: Name | None = None
     published: Time | None = None
     """An article is embargoed until this time. The default is when it is first sent."""
+    updated: Time | None = None
+    """When it last became news again, as a live blog does. Its age counts from then."""
+    expires: Time | None = None
+    """It is shown until then, however old, and not after. Here and in `updated`, null removes."""
 
     def for_store(self) -> ArticleEdit:
+        sent = [name for name in ("updated", "expires") if name in self.model_fields_set]
         return ArticleEdit(
             id=self.id,
             title=self.title,
@@ -47,6 +54,44 @@ class Article(Body):
             entities=self.entities,
             mentions=self.entities,
             published=to_time(self.published) if self.published else None,
+            updated=to_time(self.updated) if self.updated else None,
+            expires=to_time(self.expires) if self.expires else None,
+            cleared=tuple(name for name in sent if getattr(self, name) is None),
+        )
+
+
+@dataclass
+class ArticleAnswer:
+    """An article as the server has it, under its own id."""
+
+    id: str
+    title: str
+    category: str
+    subcategory: str
+    abstract: str
+    entities: list[str]
+    url: str
+    market: str
+    published: datetime | None
+    updated: datetime | None
+    expires: datetime | None
+
+    @staticmethod
+    def of(article: StoredArticle | None) -> "ArticleAnswer":
+        if article is None or article.deleted:
+            raise NotFound("There is no article with this id, or it was deleted.")
+        return ArticleAnswer(
+            id=article.id,
+            title=article.title,
+            category=article.category,
+            subcategory=article.subcategory,
+            abstract=article.abstract,
+            entities=list(article.entities),
+            url=article.url,
+            market=article.market,
+            published=None if article.born is None else to_datetime(article.born),
+            updated=None if article.updated is None else to_datetime(article.updated),
+            expires=None if article.expires is None else to_datetime(article.expires),
         )
 
 

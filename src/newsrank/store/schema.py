@@ -10,6 +10,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     Float,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -45,6 +46,15 @@ articles = Table(
     Column("published", BigInteger),
     Column("born", BigInteger),
     Column("deleted", Boolean),
+    Column("updated", BigInteger),
+    Column("expires", BigInteger),
+    Column("same_as", Text, index=True),
+    # Where its fields came from: see `ArticleRow`.
+    Column("source", Text),
+    Column("put_fields", JSON),
+    Column("as_of", BigInteger),
+    Column("page", BigInteger),
+    Index("ix_articles_page", "page", "source"),
 )
 
 events = Table(

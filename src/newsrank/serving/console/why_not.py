@@ -76,6 +76,9 @@ def _exclusion_in_words(exclusion: Exclusion, article: int, preview: Outcome) ->
         case Exclusion.EMBARGOED:
             until = to_datetime(eligible.articles.embargo[article])
             return f"It is embargoed until {until:%Y-%m-%d %H:%M} UTC."
+        case Exclusion.EXPIRED:
+            since = to_datetime(eligible.articles.expires[article])
+            return f"It expired on {since:%Y-%m-%d at %H:%M} UTC."
         case Exclusion.OTHER_MARKET:
             return f"It belongs to the market {preview.made.model.articles.market(article)!r}."
         case Exclusion.TOO_OLD:

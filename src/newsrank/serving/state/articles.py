@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from newsrank.core.hashing import hash_ids
+from newsrank.core.hashing import hash_id, hash_ids
 from newsrank.core.ragged import Array, grown
 from newsrank.core.time import NEVER
 from newsrank.data.articles import SCHEMA, TEXT, as_articles
@@ -15,6 +15,7 @@ from newsrank.store.articles import StoredArticle
 
 UNKNOWN = 0  # the row of every id that the server has never heard of
 _FIELDS_FOR_MODELS = (*TEXT, "entities", "mentions")
+_TIMES = ("born", "updated", "expires")
 
 
 class Columns(NamedTuple):
@@ -24,7 +25,9 @@ class Columns(NamedTuple):
     seq: Array  # of the article's last change; 0 if it has no record
     section: Array  # see `ArticleIndex.section_codes`
     market: Array  # see `ArticleIndex.market_codes`
-    born: Array  # NEVER if it is not known
+    born: Array  # its stated `published`, or else when the server first got it; NEVER if neither
+    updated: Array  # NEVER if none is stated
+    expires: Array  # likewise
     embargo: Array  # when it ends
     deleted: Array
 
@@ -45,7 +48,10 @@ class Codes(dict[str, int]):
 
 
 class ArticleIndex:
-    """An id that only events have named has a row too, but no record."""
+    """An id that only events have named has a row too, but no record.
+
+    An article's other ids, which feeds gave it, find the same row as its own.
+    """
 
     def __init__(self) -> None:
         self.ids: list[str] = []
@@ -54,7 +60,9 @@ class ArticleIndex:
         self.market_codes = Codes()
         self.revision = 0  # goes up whenever a record changes
         self._rows_by_id: dict[str, int] = {}
-        self._rows_by_hash: dict[int, list[int]] = {}
+        self._ids_by_hash: dict[int, list[str]] = {}
+        self._other_ids: dict[int, list[str]] = {}  # by row
+        self._merged_rows: dict[int, str] = {}  # with the id that each had
         self._buffers = Columns._make(np.zeros(0, np.int64) for _ in Columns._fields)
         self.columns = self._buffers  # the same, without the rows that they have to spare
         self.add([""])  # takes the row UNKNOWN
@@ -81,6 +89,7 @@ class ArticleIndex:
             section=NamedColumn(buffers.section, self.section_codes),
             market=NamedColumn(buffers.market, self.market_codes),
             embargo=buffers.embargo,
+            expires=buffers.expires,
             unknown=buffers.seq == 0,
             deleted=buffers.deleted > 0,
             encoding=~is_encoded,
@@ -93,7 +102,7 @@ class ArticleIndex:
         """The rows of all the ids that have one of these hashes."""
         rows: list[int] = []
         for id_hash in hashes:
-            rows += self._rows_by_hash.get(id_hash, ())
+            rows += [self._rows_by_id[id] for id in self._ids_by_hash.get(id_hash, ())]
         return rows
 
     def record(self, id: str) -> StoredArticle | None:
@@ -125,19 +134,25 @@ class ArticleIndex:
     def _append(self, ids: list[str]) -> None:
         first = len(self.ids)
         size = first + len(ids)
-        self._buffers = Columns._make(grown(buffer, size) for buffer in self._buffers)
+        self._buffers = Columns._make(
+            grown(buffer, size, NEVER if name in _TIMES else 0)
+            for name, buffer in self._buffers._asdict().items()
+        )
         self.columns = Columns._make(buffer[:size] for buffer in self._buffers)
         hashes = hash_ids(ids)
         self.columns.hash[first:] = hashes
-        self.columns.born[first:] = NEVER
         for row, (id, id_hash) in enumerate(zip(ids, hashes.tolist(), strict=True), first):
             self._rows_by_id[id] = row
-            self._rows_by_hash.setdefault(id_hash, []).append(row)
+            self._ids_by_hash.setdefault(id_hash, []).append(id)
         self.ids += ids
         self.records += [None] * len(ids)
 
     def update(self, records: Sequence[StoredArticle]) -> Array:
         """Takes new or changed articles, and returns their rows."""
+        for record in records:
+            if record.same_as is not None:
+                self._unite(record.id, record.same_as)
+        records = [record for record in records if record.same_as is None]
         rows = self.add([record.id for record in records])
         columns = self.columns
         for row, record in zip(rows.tolist(), records, strict=True):
@@ -145,11 +160,54 @@ class ArticleIndex:
             columns.seq[row] = record.seq
             columns.section[row] = self.section_codes[record.category]
             columns.market[row] = self.market_codes[record.market]
-            columns.born[row] = NEVER if record.born is None else record.born
+            columns.born[row] = _or_never(record.born)
+            columns.updated[row] = _or_never(record.updated)
+            columns.expires[row] = _or_never(record.expires)
             columns.embargo[row] = record.published or 0
             columns.deleted[row] = record.deleted
         self.revision += 1
         return rows
+
+    def take_merged_rows(self) -> dict[int, int]:
+        """The rows given up since the last call, each with the row that stands for it now.
+
+        Both ids had a row before they were known to be one article's. What was counted under the
+        first is the caller's to move.
+        """
+        merged = {row: self._rows_by_id[id] for row, id in self._merged_rows.items()}
+        self._merged_rows.clear()
+        return merged
+
+    def _unite(self, other_id: str, own_id: str) -> None:
+        """From now on, both find one row."""
+        other_row = self._rows_by_id.get(other_id)
+        if other_row is not None and own_id not in self._rows_by_id:
+            self._rename(other_row, own_id)
+            return
+        (own_row,) = self.add([own_id]).tolist()
+        if other_row is None:
+            self._add_id(other_id, own_row)
+            self._other_ids.setdefault(own_row, []).append(other_id)
+        elif other_row != own_row:
+            self._give_up(other_row, own_row)
+
+    def _add_id(self, id: str, row: int) -> None:
+        self._rows_by_id[id] = row
+        self._ids_by_hash.setdefault(hash_id(id), []).append(id)
+
+    def _rename(self, row: int, id: str) -> None:
+        self._other_ids.setdefault(row, []).append(self.ids[row])
+        self.ids[row] = id
+        self.columns.hash[row] = hash_id(id)
+        self._add_id(id, row)
+
+    def _give_up(self, row: int, successor: int) -> None:
+        ids = [self.ids[row], *self._other_ids.pop(row, ())]
+        self._rows_by_id.update(dict.fromkeys(ids, successor))
+        self._other_ids.setdefault(successor, []).extend(ids)
+        self._merged_rows[row] = self.ids[row]
+        self.records[row] = None
+        self.columns.seq[row] = 0
 
     def frame(self, rows: Array) -> pl.DataFrame:
         """What a model reads of these articles."""
@@ -162,3 +220,7 @@ class ArticleIndex:
             values = [getattr(record, name) if record else None for record in records]
             columns.append(pl.Series(name, values, dtype=SCHEMA[name]))
         return as_articles(pl.DataFrame(columns))
+
+
+def _or_never(time: int | None) -> int:
+    return NEVER if time is None else time
