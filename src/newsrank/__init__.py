@@ -2,9 +2,12 @@
 
 from importlib import import_module
 
+from newsrank.core.read_only import replace_unwritable_caches
 from newsrank.core.version import VERSION
 
 __version__ = VERSION
+
+replace_unwritable_caches()  # before any kernel is defined
 
 # Each name is imported when it is first used, so that the command starts without PyTorch.
 # Editors and type checkers read the same names from `__init__.pyi`.

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from newsrank.core.progress import log
+from newsrank.core.read_only import can_write, private_folder, user_cache_folder
 
 MAX_BYTES = 4 << 30
 LOCK_TIMEOUT_SECONDS = 60
@@ -24,9 +25,21 @@ _DELETE_OLDER_HALF = """
 
 
 def cache_folder() -> Path:
-    user_cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
-    folder = os.environ.get("NEWSRANK_CACHE", Path(user_cache, "newsrank"))
-    return Path(folder).expanduser()
+    """One that exists is used even if it is read-only, since it may have been filled beforehand."""
+    folder = _chosen_folder()
+    return folder if os.path.isdir(folder) else writable_cache_folder()
+
+
+def writable_cache_folder() -> Path:
+    folder = _chosen_folder()
+    return folder if can_write(folder) else private_folder()
+
+
+def _chosen_folder() -> Path:
+    chosen = os.environ.get("NEWSRANK_CACHE")
+    if chosen:
+        return Path(os.path.expanduser(chosen)).absolute()
+    return user_cache_folder() / "newsrank"
 
 
 class BlobCache:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from newsrank.core.cache import cache_folder
+from newsrank.core.cache import writable_cache_folder
 from newsrank.core.ragged import Array
 from newsrank.ops.packed import Packed, Table, take
 
@@ -49,7 +49,7 @@ class _GrowingArray:
             self._map.madvise(mmap.MADV_DONTNEED)
 
     def _move_to_disk(self) -> None:
-        folder = cache_folder()  # the system's temporary folder is often in memory
+        folder = writable_cache_folder()  # the system's temporary folder is often in memory
         folder.mkdir(parents=True, exist_ok=True)
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
