@@ -49,7 +49,8 @@ class _Attention(torch.autograd.Function):
             head_width=width // heads,
         )
         out = table.new_empty(len(sequences.values), width)
-        attention_kernel.forward(flat_array(table), batch, flat_array(out), kernel_threads())
+        with kernel_threads() as threads:
+            attention_kernel.forward(flat_array(table), batch, flat_array(out), threads)
         ctx.save_for_backward(table)
         ctx.batch = batch
         return out
@@ -57,10 +58,12 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, None, None]:
         (table,) = ctx.saved_tensors
-        # Sequences share rows, so each thread adds to a gradient of its own.
-        threads = min(kernel_threads(), MAX_GRADIENT_COPIES)
-        copies = table.new_zeros(threads, table.numel())
-        attention_kernel.backward(flat_array(table), ctx.batch, flat_array(d_out), copies.numpy())
+        with kernel_threads() as threads:
+            # Sequences share rows, so each thread adds to a gradient of its own.
+            copies = table.new_zeros(min(threads, MAX_GRADIENT_COPIES), table.numel())
+            attention_kernel.backward(
+                flat_array(table), ctx.batch, flat_array(d_out), copies.numpy()
+            )
         d_table = copies[0]
         for copy in copies[1:]:
             d_table += copy

@@ -29,6 +29,16 @@ def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 
 
+def local_size() -> int:
+    """How many processes the launcher started on this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def local_rank() -> int:
+    """This process's number among those on this machine, which is also that of its GPU."""
+    return int(os.environ.get("LOCAL_RANK", 0))
+
+
 @contextmanager
 def joined() -> Iterator[None]:
     """Joins the job that `torchrun` describes in the environment, if there is one."""
@@ -37,10 +47,10 @@ def joined() -> Iterator[None]:
         yield
         return
     backend = "gloo"
-    if torch.cuda.is_available():
+    # With too few GPUs, `pick_device` allows only the CPU.
+    if torch.cuda.is_available() and local_size() <= torch.cuda.device_count():
         backend = "cpu:gloo,cuda:nccl"
-        local_rank = int(os.environ.get("LOCAL_RANK", 0))
-        torch.cuda.set_device(local_rank % torch.cuda.device_count())
+        torch.cuda.set_device(local_rank())
     dist.init_process_group(backend, timeout=_TIMEOUT)
     try:
         yield

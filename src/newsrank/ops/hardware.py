@@ -4,9 +4,10 @@ import ctypes
 import math
 import os
 import platform
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from torch import Tensor, nn
 
 from newsrank.core.errors import UserError
 from newsrank.core.ragged import Array
+from newsrank.ops import distributed
 
 _CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_WORKQUEUE_LOCK = threading.Lock()
 
 # glibc's numbers for two options of `mallopt`
 _M_TRIM_THRESHOLD = -1
@@ -49,8 +52,7 @@ def flat_array(tensor: Tensor) -> Array:
 
 def pick_device(name: str) -> torch.device:
     """Every model passes through here, so this is also where the threads are set."""
-    local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    _share_cores(local_processes)
+    _share_cores(distributed.local_size())
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
@@ -59,7 +61,26 @@ def pick_device(name: str) -> torch.device:
             f"PyTorch sees no GPU {name!r} here. "
             "Set device=cpu, or install a CUDA build of PyTorch."
         )
+    if device.type == "cuda" and distributed.size() > 1:
+        _require_own_gpu(device)
     return device
+
+
+def _require_own_gpu(device: torch.device) -> None:
+    """NCCL can't join two processes that share a GPU."""
+    processes = distributed.local_size()
+    gpus = torch.cuda.device_count()
+    if processes > gpus:
+        raise UserError(
+            f"{processes} processes need a GPU each, and PyTorch sees {gpus} here. "
+            f"Lower --processes to {gpus}, or run on the CPU: "
+            "--set device=cpu for train, --device cpu for other commands."
+        )
+    if processes > 1 and device.index not in (None, distributed.local_rank()):
+        raise UserError(
+            f"{processes} processes can't share the GPU {device}. "
+            "Give the device as cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES."
+        )
 
 
 def has_fast_bf16(device: torch.device) -> bool:
@@ -91,15 +112,19 @@ def _share_cores(processes: int) -> None:
     torch.set_num_threads(threads)
 
 
-def kernel_threads() -> int:
-    """Gives Numba's kernels as many threads as PyTorch has, and returns that number."""
+@contextmanager
+def kernel_threads() -> Iterator[int]:
+    """Goes around each call of a parallel kernel. Yields its number of threads, as PyTorch's."""
     torch_threads = torch.get_num_threads()
     threads = min(torch_threads, numba.config.NUMBA_NUM_THREADS)
     numba.set_num_threads(threads)
     # Numba's start-up resets the OpenMP runtime that the two share.
     if torch.get_num_threads() != torch_threads:
         torch.set_num_threads(torch_threads)
-    return threads
+    # Without OpenMP or TBB, as on macOS, Numba aborts the process if two kernels run at once.
+    must_take_turns = numba.threading_layer() == "workqueue"
+    with _WORKQUEUE_LOCK if must_take_turns else nullcontext():
+        yield threads
 
 
 def in_parallel(work: Callable[[int, int], object], count: int, least: int) -> None:

@@ -102,7 +102,8 @@ class _ConvolveAndPool(torch.autograd.Function):
             winners=winners,
         )
         order = _largest_first(inputs)
-        convolution_forward.run(arrays, layer, inputs, outputs, order, kernel_threads())
+        with kernel_threads() as threads:
+            convolution_forward.run(arrays, layer, inputs, outputs, order, threads)
         ctx.save_for_backward(values, weight, base, background, out)
         ctx.winners = winners
         ctx.layer = layer
@@ -126,18 +127,18 @@ class _ConvolveAndPool(torch.autograd.Function):
             d_out=flat_array(d_out),
             d_values=flat_array(d_values),
         )
-        # All images share these three, so each thread adds to gradients of its own.
-        threads = kernel_threads()
-        d_weights = weight.new_zeros(threads, *padded_weight.shape)
-        d_bases = base.new_zeros(threads, *base.shape)
-        d_backgrounds = background.new_zeros(threads, *background.shape)
-        sums = convolution_backward.Sums(
-            d_weight=d_weights.view(threads, -1).numpy(),
-            d_base=d_bases.view(threads, -1).numpy(),
-            d_background=d_backgrounds.view(threads, -1).numpy(),
-        )
-        convolution_backward.run(
-            arrays, sums, ctx.layer, ctx.inputs, ctx.outputs, ctx.order, threads
-        )
+        with kernel_threads() as threads:
+            # All images share these three, so each thread adds to gradients of its own.
+            d_weights = weight.new_zeros(threads, *padded_weight.shape)
+            d_bases = base.new_zeros(threads, *base.shape)
+            d_backgrounds = background.new_zeros(threads, *background.shape)
+            sums = convolution_backward.Sums(
+                d_weight=d_weights.view(threads, -1).numpy(),
+                d_base=d_bases.view(threads, -1).numpy(),
+                d_background=d_backgrounds.view(threads, -1).numpy(),
+            )
+            convolution_backward.run(
+                arrays, sums, ctx.layer, ctx.inputs, ctx.outputs, ctx.order, threads
+            )
         d_weight = d_weights.sum(0)[..., :taps]
         return d_values, d_weight, d_bases.sum(0), d_backgrounds.sum(0), None, None, None

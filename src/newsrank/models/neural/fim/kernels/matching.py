@@ -128,7 +128,8 @@ class _Match(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, states: Tensor, tiles: Tiles) -> Tensor:
         matrices = states.new_empty(tiles.starts[-1])
-        _match_tiles(flat_array(states), tiles, flat_array(matrices), kernel_threads())
+        with kernel_threads() as threads:
+            _match_tiles(flat_array(states), tiles, flat_array(matrices), threads)
         ctx.save_for_backward(states)
         ctx.tiles = tiles
         return matrices
@@ -137,13 +138,10 @@ class _Match(torch.autograd.Function):
     def backward(ctx: Any, d_matrices: Tensor) -> tuple[Tensor, None]:
         (states,) = ctx.saved_tensors
         d_states = torch.zeros_like(states)
-        _state_gradients(
-            flat_array(states),
-            ctx.tiles,
-            flat_array(d_matrices),
-            flat_array(d_states),
-            kernel_threads(),
-        )
+        with kernel_threads() as threads:
+            _state_gradients(
+                flat_array(states), ctx.tiles, flat_array(d_matrices), flat_array(d_states), threads
+            )
         return d_states, None
 
 
