@@ -167,7 +167,13 @@ class Packed:
 
     def max(self) -> Tensor:
         """[sequences, width]: each sequence's largest value by column, or zeros if it is empty."""
-        return gather_sum(self.values, self.layout, mode="max")
+        if self.values.is_cpu:
+            return gather_sum(self.values, self.layout, mode="max")
+        # On a GPU, PyTorch doesn't promise that the gradient of that one repeats.
+        values = self.values.float()
+        zeros = values.new_zeros(len(self), values.shape[1])
+        rows = self.rows[:, None].expand_as(values)
+        return zeros.scatter_reduce(0, rows, values, "amax", include_self=False)
 
     def padded(self, length: int | None = None) -> tuple[Tensor, Tensor]:
         """Pads the sequences to one length, for layers such as `nn.TransformerEncoder`.

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from newsrank.core.errors import UserError
 from newsrank.data.dataset import Dataset
@@ -21,6 +20,7 @@ from newsrank.models.report import TrainingReport
 from newsrank.models.settings import Settings
 from newsrank.models.storage import Trained
 from newsrank.ops import distributed
+from newsrank.ops.arithmetic import repeatable_fp32, seeded
 from newsrank.ops.hardware import pick_device
 from newsrank.training.trainers import run_trainer
 
@@ -58,8 +58,7 @@ def fit(
         checkpoint = _open_checkpoint(checkpoint_path, name, settings, data)
 
     prepared = Prepared(TrainingData(data, impressions, settings.history))
-    with torch.random.fork_rng([]):  # the caller's random numbers stay as they were
-        torch.manual_seed(settings.seed)
+    with seeded(settings.seed, device), repeatable_fp32(device):
         model = model_entry.build(settings, prepared).to(device).eval()
         apply_kernel_setting(model)
         job = TrainingJob(model, prepared, data, impressions, checkpoint)

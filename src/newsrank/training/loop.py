@@ -17,6 +17,7 @@ from newsrank.models.report import TrainerReport
 from newsrank.models.scorer import ArticleStates
 from newsrank.models.settings import NeuralSettings
 from newsrank.ops import distributed
+from newsrank.ops.arithmetic import repeatable_attention, set_seed
 from newsrank.ops.hardware import has_fast_bf16
 from newsrank.text.language_model import LanguageModel
 from newsrank.training.early_stopping import EarlyStopping
@@ -129,7 +130,7 @@ class Loop:
     def _seed_step(self) -> None:
         entropy = [self.settings.seed, self.progress.step, distributed.rank()]
         (seed,) = np.random.SeedSequence(entropy).generate_state(1)
-        torch.manual_seed(int(seed))
+        set_seed(int(seed), self.model.device)
 
     def _backward(self, batch: Requests) -> Tensor:
         """Works out this process's part of the batch's loss, and its gradients."""
@@ -142,7 +143,9 @@ class Loop:
 
         plan = recent_encodings.plan(own, batch.candidates.values, step)
         features = self.features.take(plan.to_encode)
-        with torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16):
+        device = self.model.device
+        precision = torch.autocast(device.type, torch.bfloat16, enabled=self.bf16)
+        with precision, repeatable_attention(device):
             mean_loss, encoded = self.model(features, plan.requests, plan.reused)
         loss = mean_loss * (len(own) / len(batch))
         loss.backward()
