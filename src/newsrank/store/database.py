@@ -1,4 +1,4 @@
-"""Connections, migrations, and the one order of all writes."""
+"""Opening a store, its migrations, and the one order of all writes."""
 
 import hashlib
 import os
@@ -17,35 +17,22 @@ from sqlalchemy import (
     Row,
     Select,
     Table,
-    create_engine,
-    event,
     exc,
     make_url,
     select,
     update,
 )
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.pool import ConnectionPoolEntry, PoolProxiedConnection
 
 from newsrank.core.errors import UserError
 from newsrank.store import schema
+from newsrank.store.connections import postgres_engine, sqlite_engine
 
 DEFAULT_URL = "sqlite:///newsrank.db"
 OUTAGE_ERRORS = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
 VALUES_PER_QUERY = 2000
 
 _URL_HINT = "Give sqlite:///FILE or postgresql://USER@HOST/DATABASE."
-_SQLITE_SESSION = (
-    "PRAGMA busy_timeout=10000",
-    "PRAGMA journal_mode=WAL",
-    "PRAGMA synchronous=FULL",
-    "PRAGMA secure_delete=ON",
-)
-_POSTGRES_SESSION = (
-    "SET lock_timeout = '10s'",
-    "SET idle_in_transaction_session_timeout = '30s'",
-)
-_POSTGRES_TIMEOUTS = {"connect_timeout": 3, "tcp_user_timeout": 5000}
 _POSTGRES_MIGRATION_LOCK = 0x6E657773  # "news"
 
 
@@ -61,15 +48,10 @@ class Database:
         address = _parse_url(url)
         self.is_sqlite = address.get_backend_name() == "sqlite"
         if self.is_sqlite:
+            self.engine = sqlite_engine(address)
             _require_file(Path(str(address.database)), create)
-        self.engine = create_engine(
-            address,
-            hide_parameters=True,  # they would put readers' ids into errors
-            pool_pre_ping=not self.is_sqlite,
-            connect_args={} if self.is_sqlite else _POSTGRES_TIMEOUTS,
-            pool_timeout=5,
-        )
-        event.listen(self.engine, "connect", self._set_up_session)
+        else:
+            self.engine = postgres_engine(address)
         self._dialect_insert = sqlite.insert if self.is_sqlite else postgresql.insert
         self._seq_connection: Connection | None = None
         try:
@@ -83,11 +65,6 @@ class Database:
             ) from None
         with self.engine.connect() as db:
             self._salt: bytes = db.scalars(select(schema.head.c.salt)).one().encode()
-
-    def _set_up_session(self, connection: PoolProxiedConnection, _: ConnectionPoolEntry) -> None:
-        for statement in _SQLITE_SESSION if self.is_sqlite else _POSTGRES_SESSION:
-            connection.execute(statement)
-        connection.commit()
 
     def _migrate(self) -> None:
         folder = Path(__file__).with_name("migrations")
@@ -145,7 +122,11 @@ class Database:
         if control:
             advance = advance.values(control=head.seq + seqs)
         with self.engine.begin() as db:
-            last = db.execute(advance.returning(head.seq)).scalar_one()
+            if self.is_sqlite:  # which has RETURNING only from 3.35
+                db.execute(advance)
+                last = db.exec_driver_sql("SELECT seq FROM head").scalar_one()
+            else:
+                last = db.execute(advance.returning(head.seq)).scalar_one()
             yield db, last - seqs + 1
 
     def insert_or_skip(self, table: Table) -> Insert:
