@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, NotRequired
 
+from sqlalchemy import Connection
 from typing_extensions import TypedDict  # before Python 3.12, pydantic describes no other
 
 from newsrank.store import schema
 from newsrank.store.database import Database, select_fields
-from newsrank.store.erasures import without_erased
+from newsrank.store.erasures import erasure_times
+from newsrank.store.receipts import add_receipts, list_key
 
 _ASSIGNMENT_COLUMNS = schema.assignments.c.keys()
 
@@ -54,7 +56,7 @@ def add_answers(store: Database, answers: Sequence[AnswerRecord]) -> None:
     with store.write(seqs=0) as (db, _):
         answer_rows = []
         assignment_rows = []
-        for answer in without_erased(store, db, answers):
+        for answer in _without_erased(store, db, answers):
             row = answer._asdict()
             row["has_pins"] = any(item["reason"] == "pinned" for item in answer.items)
             answer_rows.append(row)
@@ -64,6 +66,22 @@ def add_answers(store: Database, answers: Sequence[AnswerRecord]) -> None:
             db.execute(store.insert_or_skip(schema.answers), answer_rows)
         if assignment_rows:
             db.execute(store.insert_or_skip(schema.assignments), assignment_rows)
+
+
+def _without_erased(
+    store: Database, db: Connection, answers: Sequence[AnswerRecord]
+) -> list[AnswerRecord]:
+    """An answer whose reader was erased while it waited leaves only a receipt."""
+    erased_at = erasure_times(store, db, (answer.reader for answer in answers))
+    kept = []
+    receipts = {}
+    for answer in answers:
+        if answer.reader in erased_at and answer.time <= erased_at[answer.reader]:
+            receipts[list_key(store, answer.reader, answer.request_id)] = answer.time
+        else:
+            kept.append(answer)
+    add_receipts(store, db, receipts)
+    return kept
 
 
 def find_answers(store: Database, request_id: str, reader: str, limit: int) -> list[AnswerRecord]:

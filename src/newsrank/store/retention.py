@@ -4,12 +4,13 @@ from sqlalchemy import Column, ColumnElement, select
 
 from newsrank.store import schema
 from newsrank.store.database import Database
+from newsrank.store.receipts import receipts
 
 DELETED_PER_WRITE = 5000
 
 
 def delete_expired(store: Database, before: int) -> None:
-    """Deletes events and answers from before then, and the readers of flights that had stopped."""
+    """Deletes the events, answers and receipts from before then, and stopped flights' readers."""
     flights = schema.flights
     assignments = schema.assignments
     with store.write(seqs=0) as (db, _):
@@ -17,6 +18,7 @@ def delete_expired(store: Database, before: int) -> None:
         db.execute(assignments.delete().where(assignments.c.flight.in_(stopped)))
     _delete_gradually(store, schema.events.c.id, schema.events.c.received < before)
     _delete_gradually(store, schema.answers.c.request_id, schema.answers.c.time < before)
+    _delete_gradually(store, receipts.c.key, receipts.c.time < before)
 
 
 def _delete_gradually(store: Database, key: Column, condition: ColumnElement[bool]) -> None:

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from newsrank.store import schema
 from newsrank.store.database import Database
+from newsrank.store.erasures import last_erasure
 
 PART_BYTES = 64 << 20  # both databases limit one value to about a gigabyte
 
@@ -20,8 +21,7 @@ def save_snapshot(store: Database, snapshot: Snapshot) -> bool:
     """Replaces any other snapshot. Saves nothing, and returns False, if it has an erased reader."""
     table = schema.snapshots
     with store.write(seqs=0) as (db, _):
-        last_erasure = db.scalar(select(func.max(schema.erasures.c.seq))) or 0
-        if last_erasure > snapshot.seq:
+        if last_erasure(db) > snapshot.seq:
             return False
         db.execute(table.delete())
         for part, start in enumerate(range(0, len(snapshot.content), PART_BYTES)):
