@@ -1,7 +1,14 @@
 services:
   newsrank:
     build: { context: .., dockerfile: deploy/Dockerfile }
-    command: [serve, /models/live, --host, 0.0.0.0, --workers, "2"]
+    command:
+      - serve
+      - /models/live
+      - --host=0.0.0.0
+      - --workers=2
+      # A proxy on this machine reaches the container from one of Docker's networks.
+      - --trusted-proxy=172.16.0.0/12
+      - --trusted-proxy=192.168.0.0/16
     environment:
       NEWSRANK_STORE: postgresql://newsrank@database/newsrank
       PGPASSWORD: ${POSTGRES_PASSWORD:?}

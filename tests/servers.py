@@ -16,7 +16,7 @@ import uvicorn
 from helpers import eventually, free_port, spawn
 from playwright.sync_api import sync_playwright
 
-from newsrank.serving.app import create_app
+from newsrank.serving.app import create_app, uvicorn_config
 from newsrank.serving.options import Options
 
 SITE_KEY = "the-site-key"
@@ -108,9 +108,8 @@ class ThreadServer(Server):
     def __init__(self, models, options):
         port = free_port()
         super().__init__(port)
-        app = create_app(Options(models=models, port=port, **options))
-        config = uvicorn.Config(app, port=port, log_config=None, access_log=False)
-        self._uvicorn = uvicorn.Server(config)
+        options = Options(models=models, port=port, **options)
+        self._uvicorn = uvicorn.Server(uvicorn_config(create_app(options), options))
         self._thread = threading.Thread(target=self._uvicorn.run)
         self._thread.start()
 

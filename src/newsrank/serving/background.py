@@ -8,9 +8,12 @@ from typing import NamedTuple
 from sqlalchemy.exc import SQLAlchemyError
 
 from newsrank.data.load import split_market
+from newsrank.serving.ended_sessions import EndedSessions
+from newsrank.serving.failed_events import FailedEvents
 from newsrank.serving.feeds import poll_feed
 from newsrank.serving.logs import log_failure
 from newsrank.serving.state.server import ServerState
+from newsrank.store.wiping import Wiper
 
 
 class Job(NamedTuple):
@@ -21,13 +24,23 @@ class Job(NamedTuple):
 
 
 class BackgroundJobs:
-    def __init__(self, state: ServerState) -> None:
+    def __init__(
+        self,
+        state: ServerState,
+        failed_events: FailedEvents,
+        ended_sessions: EndedSessions,
+        wiper: Wiper,
+    ) -> None:
         self._state = state
+        wipe = partial(asyncio.to_thread, wiper.wipe)
         self._jobs = [
             Job("Following the store", state.follower.catch_up, 0.5),
             Job("Recording answers", state.record_answers, 0.2, runs_at_shutdown=True),
             Job("Expiring old events", state.expire, 3600),
             Job("Saving a snapshot", state.save_snapshot, 300, runs_at_shutdown=True),
+            Job("Recording failed events", failed_events.flush, 0.2, runs_at_shutdown=True),
+            Job("Reading the ended sessions", ended_sessions.refresh, 1),
+            Job("Wiping erased readers", wipe, 0.5, runs_at_shutdown=True),
         ]
         for market, url in map(split_market, state.options.feeds):
             poll = partial(poll_feed, state, market, url)

@@ -22,21 +22,28 @@ async def sign_in(
     session.check_origin(request)
     if keys_of(request).role_of(key.strip().encode()) != "admin":
         raise Refusal(401, "That is not the admin key.")
+    await session.end_session(request)  # once its cookie is replaced, nobody could
     response = redirect()
     response.set_cookie(
         session.COOKIE,
         session.new_cookie(request, name.strip() or "admin"),
         max_age=session.LIFETIME_SECONDS,
         path=CONSOLE_PATH,
-        secure=request.url.scheme == "https",
+        secure=_is_over_https(request),
         httponly=True,
         samesite="strict",
     )
     return response
 
 
+def _is_over_https(request: Request) -> bool:
+    """A trusted proxy says so. Behind any other, the browser's own word is enough."""
+    return request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+
+
 @router.post("/sign-out")
-async def sign_out(editor: SignedIn) -> Response:
+async def sign_out(request: Request, editor: SignedIn) -> Response:
+    await session.end_session(request)
     response = redirect()
     response.delete_cookie(session.COOKIE, path=CONSOLE_PATH)
     return response

@@ -3,14 +3,14 @@
 import asyncio
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Path, Request, Response
+from fastapi import APIRouter, Body, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic_core import to_json
 
 from newsrank.core.time import now
-from newsrank.data.limits import Id
-from newsrank.serving.http.context import service_of, state_of
+from newsrank.serving.http.context import failed_events_of, service_of, state_of, wiper_of
+from newsrank.serving.http.ids import EXACT_ID, PathId, QueryId, check_unknown_id
 from newsrank.serving.messages import MAX_BATCH, Answer, Article, Event, Rank, Recommend
 from newsrank.store import articles as stored_articles
 from newsrank.store import events as stored_events
@@ -18,7 +18,7 @@ from newsrank.store.database import Database
 from newsrank.store.erasures import erase_reader
 
 router = APIRouter()
-PathId = Annotated[Id, Path()]
+EVENTS_PATH = "/v1/events"
 
 
 @router.post("/v1/recommend", response_model=Answer)
@@ -40,7 +40,7 @@ async def _answer(request: Request, body: Recommend | Rank) -> Response:
     return Response(to_json(service.answer(body)), media_type="application/json")
 
 
-@router.post("/v1/events")
+@router.post(EVENTS_PATH)
 async def add_events(
     request: Request, events: Annotated[list[Event], Body(max_length=MAX_BATCH)]
 ) -> dict[str, int]:
@@ -48,7 +48,11 @@ async def add_events(
     state = state_of(request)
     received = now()
     new_events = [event.for_store(received) for event in events]
-    stored = await state.commit(stored_events.add_events, new_events)
+    try:
+        stored = await state.commit(stored_events.add_events, new_events)
+    except Exception:
+        failed_events_of(request).add_unsaved(new_events, received)
+        raise
     state.metrics.events.inc(stored)
     return {"stored": stored, "duplicates": len(events) - stored}
 
@@ -72,18 +76,38 @@ async def put_articles(
     return {"stored": len(batch)}
 
 
-@router.delete("/v1/articles/{id:path}")
+@router.delete("/v1/articles/{id:path}", dependencies=EXACT_ID)
 async def delete_article(request: Request, id: PathId) -> dict[str, bool]:
     """Only another PUT brings it back."""
-    await state_of(request).commit(stored_articles.delete_article, id)
+    state = state_of(request)
+    if state.articles.record(id) is None:
+        check_unknown_id(id)
+    await state.commit(stored_articles.delete_article, id)
     return {"deleted": True}
 
 
-@router.delete("/v1/users/{id:path}")
+@router.delete("/v1/articles", dependencies=EXACT_ID)
+async def delete_article_by_query(request: Request, id: QueryId) -> dict[str, bool]:
+    """For an id such as `..`, which clients and proxies take out of a path."""
+    return await delete_article(request, id)
+
+
+@router.delete("/v1/users/{id:path}", dependencies=EXACT_ID)
 async def erase_user(request: Request, id: PathId) -> dict[str, bool]:
     """Erases a reader from every table, worker and snapshot."""
-    await state_of(request).commit(erase_reader, id)
+    state = state_of(request)
+    if state.store.reader_key(id) not in state.readers.numbers:
+        check_unknown_id(id)
+    await failed_events_of(request).flush()  # some may be this reader's
+    await state.commit(erase_reader, id)
+    await asyncio.to_thread(wiper_of(request).wipe)
     return {"erased": True}
+
+
+@router.delete("/v1/users", dependencies=EXACT_ID)
+async def erase_user_by_query(request: Request, id: QueryId) -> dict[str, bool]:
+    """For an id such as `..`, which clients and proxies take out of a path."""
+    return await erase_user(request, id)
 
 
 @router.get("/healthz")

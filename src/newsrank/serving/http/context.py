@@ -5,9 +5,12 @@ These are plain calls, since FastAPI's dependencies would add to the time of eve
 
 from fastapi import Request
 
+from newsrank.serving.ended_sessions import EndedSessions
+from newsrank.serving.failed_events import FailedEvents
 from newsrank.serving.http.keys import Keys
 from newsrank.serving.service import RecommendService
 from newsrank.serving.state.server import ServerState
+from newsrank.store.wiping import Wiper
 
 CONSOLE_PATH = "/console"
 
@@ -22,3 +25,15 @@ def state_of(request: Request) -> ServerState:
 
 def keys_of(request: Request) -> Keys:
     return request.app.state.keys
+
+
+def failed_events_of(request: Request) -> FailedEvents:
+    return request.app.state.failed_events
+
+
+def ended_sessions_of(request: Request) -> EndedSessions:
+    return request.app.state.ended_sessions
+
+
+def wiper_of(request: Request) -> Wiper:
+    return request.app.state.wiper
