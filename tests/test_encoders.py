@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 import newsrank
 from newsrank import UserError
+from newsrank.core.output import MANIFEST
 from newsrank.testing import planted_log
 
 SMALL = {
@@ -83,3 +84,93 @@ def test_an_architecture_that_fetches_kernels_is_refused_beside_a_gpu(tmp_path, 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     with pytest.raises(UserError, match="yoso downloads code"):
         untrained(tmp_path, device="cpu")
+
+
+# A text's states are those of one plain pass over it alone
+
+ARCHITECTURES = {
+    "gemma3_text": SMALL
+    | {
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "sliding_window": 4,
+        "layer_types": ["sliding_attention", "sliding_attention", "full_attention"],
+    },
+    "convbert": SMALL | {"embedding_size": 32},
+    "mobilebert": SMALL | {"embedding_size": 16, "intra_bottleneck_size": 16},
+    "fnet": SMALL,
+    "xlm": {"emb_dim": 32, "n_layers": 3, "n_heads": 4},
+    "longformer": SMALL | {"attention_window": 8},
+    "xlnet": {"d_model": 32, "n_layer": 3, "n_head": 4, "d_head": 8, "d_inner": 48},
+    "squeezebert": SMALL | {"embedding_size": 32},
+    "deberta-v2": SMALL | {"conv_kernel_size": 3, "relative_attention": True},  # as xlarge is
+}
+TEXTS = ["goal after the storm", "", "rain " * 40, "a late winner today", "cup"]
+
+
+def assert_states_are_plain(model, original):
+    tokens = model.tokens(TEXTS, 30, special=True)
+    found = model(tokens, model.frozen_states(tokens)).values
+    alone = [torch.tensor(tokens[row]).long()[None] for row in range(len(TEXTS))]
+    expected = torch.cat([original(ids).last_hidden_state[0] for ids in alone])
+    torch.testing.assert_close(found, expected, atol=1e-5 * expected.abs().max().item(), rtol=0)
+
+
+@pytest.mark.parametrize("model_type", ARCHITECTURES)
+def test_states_are_plain_before_and_after_saving(tmp_path, model_type):
+    original = save_checkpoint(tmp_path / "plm", model_type, **ARCHITECTURES[model_type])
+    frozen = untrained(tmp_path / "plm", tune_layers=0)
+    tuned = untrained(tmp_path / "plm", tune_layers=1)
+    tuned.save(tmp_path / "model")
+    for recommender in frozen, tuned, newsrank.load_model(tmp_path / "model"):
+        assert_states_are_plain(language_model(recommender), original)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "last_layer"),
+    [
+        ("gemma3_text", {"layers.2"}),
+        ("xlm", {"attentions.2", "layer_norm1.2", "ffns.2", "layer_norm2.2"}),
+    ],
+)
+def test_an_encoder_that_cant_be_split_tunes_only_its_last_layers(tmp_path, model_type, last_layer):
+    before = save_checkpoint(tmp_path, model_type, **ARCHITECTURES[model_type]).state_dict()
+    trained = newsrank.train(
+        planted_log(), "nrms", plm=str(tmp_path), tune_layers=1, max_steps=2, patience=0
+    )
+    after = language_model(trained).encoder.state_dict()
+    changed = [name for name in after if not torch.equal(before[name], after[name])]
+    assert {".".join(name.split(".")[:2]) for name in changed} == last_layer
+
+
+def test_frozen_layers_that_run_in_training_drop_nothing(tmp_path):
+    save_checkpoint(tmp_path, "longformer", **ARCHITECTURES["longformer"])
+    model = language_model(untrained(tmp_path, tune_layers=1, plm_dropout=0.5)).train()
+    assert [layer.training for layer in model.encoder.encoder.layer] == [False, False, True]
+    assert not model.encoder.embeddings.training
+
+
+def test_bert_keeps_both_shortcuts():
+    assert language_model(untrained(TINY, tune_layers=1)).shortcuts == (True, True)
+
+
+def test_more_tokens_than_the_encoder_has_positions_are_refused_at_once(tmp_path):
+    save_checkpoint(tmp_path, "bert", **SMALL, max_position_embeddings=40)
+    with pytest.raises(UserError, match=r"text of 52 tokens.*Lower tokens"):
+        untrained(tmp_path, tokens=50)
+
+
+def as_first_release(folder):
+    """Takes out of a model's folder what that release did not write."""
+    manifest = json.loads((folder / MANIFEST).read_text())
+    for file in folder.glob("plm_*.json"):
+        file.unlink()
+        manifest["files"].remove(file.name)
+    (folder / MANIFEST).write_text(json.dumps(manifest))
+
+
+def test_a_released_model_stops_reading_its_padding(tmp_path):
+    original = save_checkpoint(tmp_path / "plm", "fnet", **ARCHITECTURES["fnet"])
+    untrained(tmp_path / "plm").save(tmp_path / "model")
+    as_first_release(tmp_path / "model")
+    assert_states_are_plain(language_model(newsrank.load_model(tmp_path / "model")), original)

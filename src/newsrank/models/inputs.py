@@ -87,7 +87,9 @@ class TokenStates(TokenInput):
 
     def __init__(self, settings: PlmSettings, prepared: Prepared, special: bool) -> None:
         super().__init__()
-        self.model = language_model(settings, prepared, settings.tune_layers, settings.plm_dropout)
+        self.model = language_model(
+            settings, prepared, Text(settings).limit, settings.tune_layers, settings.plm_dropout
+        )
         self.width = self.model.width
         self.keeps_special_tokens = special
         centre = prepared.tensor("centre", lambda train: self._mean_state(settings, train))

@@ -6,14 +6,19 @@ import polars as pl
 from newsrank.models.prepared import Prepared, TrainingData
 from newsrank.models.settings import EncoderChoice
 from newsrank.text.hub import default_language_model
-from newsrank.text.language_model import LanguageModel
+from newsrank.text.language_model import LanguageModel, Shortcuts
+from newsrank.text.shortcuts import safe_shortcuts, shortcuts_of_first_release
 from newsrank.text.tokens import TextTokenizer
 
 ARTICLES_FOR_CENTRE = 1024
 
 
 def language_model(
-    settings: EncoderChoice, prepared: Prepared, tune_layers: int, dropout: float = 0
+    settings: EncoderChoice,
+    prepared: Prepared,
+    token_limit: int,
+    tune_layers: int,
+    dropout: float = 0,
 ) -> LanguageModel:
     """With pretrained weights or, for a saved model, ready for the saved ones."""
     # Imported here, because transformers takes seconds to import.
@@ -27,7 +32,15 @@ def language_model(
         prepared.values["config"] = checkpoint.config
         prepared.values["tokenizer"] = tokenizer
     tokens = TextTokenizer(prepared.values["tokenizer"])
-    return LanguageModel(checkpoint, tokens, tune_layers, dropout).eval()
+    model = LanguageModel(checkpoint, tokens, tune_layers, dropout).eval()
+
+    if prepared.train is not None:
+        prepared.values["plm_shortcuts"] = safe_shortcuts(model, name, token_limit)._asdict()
+    if "plm_shortcuts" in prepared.values:
+        model.shortcuts = Shortcuts(**prepared.values["plm_shortcuts"])
+    else:
+        model.shortcuts = shortcuts_of_first_release(model)
+    return model
 
 
 def _model_id(settings: EncoderChoice, train: TrainingData) -> str:

@@ -26,7 +26,7 @@ class Similarity(Model[SimilaritySettings]):
     def __init__(self, settings: SimilaritySettings, prepared: Prepared) -> None:
         super().__init__(settings)
         self.text = Text(settings)
-        self.model = language_model(settings, prepared, tune_layers=0)
+        self.model = language_model(settings, prepared, self.text.limit, tune_layers=0)
         self.register_buffer("centre", prepared.tensor("centre", self._mean_vector))
 
     def _mean_vector(self, train: TrainingData) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import (
     AutoConfig,
     AutoModel,
@@ -43,6 +43,7 @@ _LOADING_OPTIONS = {
     "ignore_mismatched_sizes": True,
 }
 _FETCH_KERNELS_BESIDE_A_GPU = {"mra", "rwkv", "yoso"}  # in their constructors, whatever is asked
+_SETTINGS_PER_LAYER = ("layer_types", "attention_window")
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Checkpoint:
     def around(encoder: PreTrainedModel) -> "Checkpoint":
         """Takes the encoder's pooler off, and adds a position bias of zeros if it needs one."""
         if getattr(encoder, "pooler", None) is not None:
-            encoder.pooler = None  # unused, and absent from many checkpoints
+            # It is unused, and absent from many checkpoints. SqueezeBERT calls it even if it's None.
+            encoder.pooler = nn.Identity()
         config = encoder.config
         buckets = getattr(config, "rel_pos_bins", 0)
         if buckets <= 0:
@@ -135,6 +137,11 @@ def _load_by_model_type(model: str, layers: int | None) -> _Loaded:
     _keep_first_layers(config, layers)
     encoder, info = AutoModel.from_pretrained(model, config=config, **_LOADING_OPTIONS)
     tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise UserError(
+            f"{model} needs {type(tokenizer).__name__}, which can't be saved with a model. "
+            "Choose an encoder with a tokenizer.json, a vocab.txt or a SentencePiece model."
+        )
     return _Loaded(encoder, info, tokenizer)
 
 
@@ -175,8 +182,10 @@ def _keep_first_layers(config: PretrainedConfig, layers: int | None) -> None:
             f"layers is {layers}, but the language model has {config.num_hidden_layers}. Lower it."
         )
     config.num_hidden_layers = layers
-    if getattr(config, "layer_types", None):
-        config.layer_types = config.layer_types[:layers]
+    for name in _SETTINGS_PER_LAYER:
+        values = getattr(config, name, None)
+        if isinstance(values, list):
+            setattr(config, name, values[:layers])
 
 
 def _lost_weights(loaded: _Loaded, checkpoint: Checkpoint) -> list[str]:
