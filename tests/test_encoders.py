@@ -4,10 +4,15 @@ Unless a test names a real model, its checkpoint is tiny, randomly initialised, 
 """
 
 import json
+import shutil
 
+import polars as pl
 import pytest
+import sentencepiece
 import torch
 from helpers import TINY
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 import newsrank
@@ -15,6 +20,8 @@ from newsrank import UserError
 from newsrank.core.output import MANIFEST
 from newsrank.testing import planted_log
 
+E5 = "intfloat/e5-small-v2"
+XLM_ROBERTA = "FacebookAI/xlm-roberta-base"
 SMALL = {
     "hidden_size": 32,
     "num_hidden_layers": 3,
@@ -174,3 +181,141 @@ def test_a_released_model_stops_reading_its_padding(tmp_path):
     untrained(tmp_path / "plm").save(tmp_path / "model")
     as_first_release(tmp_path / "model")
     assert_states_are_plain(language_model(newsrank.load_model(tmp_path / "model")), original)
+
+
+# SentencePiece
+
+MESSY_TITLES = [
+    "Storm  hits\tKøbenhavn: ½ the ﬂights are off ",
+    "東京で地震，ＮＨＫが速報",
+    "Привет, мир 🙂",
+    "",
+]
+
+
+def test_a_checkpoint_with_only_a_sentencepiece_model_gets_its_real_tokens(tmp_path):
+    """As Unicoder's is. The tokenizer is that of the real XLM-RoBERTa."""
+    real = Tokenizer.from_file(hf_hub_download(XLM_ROBERTA, "tokenizer.json"))
+    config = AutoConfig.for_model("xlm-roberta", vocab_size=real.get_vocab_size(), **SMALL)
+    AutoModel.from_config(config).save_pretrained(tmp_path)
+    shutil.copy(hf_hub_download(XLM_ROBERTA, "sentencepiece.bpe.model"), tmp_path)
+
+    tokens = language_model(untrained(tmp_path)).tokens(MESSY_TITLES, 30, special=True)
+    for row, title in enumerate(MESSY_TITLES):
+        assert tokens[row].tolist() == real.encode(title).ids
+
+
+def test_the_layout_of_deberta_v3(tmp_path):
+    """Its `spm.model` is made here, with the special tokens where DeBERTa-v3 has them."""
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([*planted_log().articles["title"], *MESSY_TITLES]),
+        model_prefix=tmp_path / "spm",
+        vocab_size=200,
+        hard_vocab_limit=False,
+        character_coverage=1,
+        minloglevel=2,
+        pad_id=0,
+        bos_id=1,
+        eos_id=2,
+        unk_id=3,
+        pad_piece="[PAD]",
+        bos_piece="[CLS]",
+        eos_piece="[SEP]",
+        unk_piece="[UNK]",
+    )
+    (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": false, "vocab_type": "spm"}')
+    config = AutoConfig.for_model("deberta-v2", vocab_size=210, **SMALL)
+    AutoModel.from_config(config).save_pretrained(tmp_path)
+
+    real = sentencepiece.SentencePieceProcessor(str(tmp_path / "spm.model"))
+    titles = [*MESSY_TITLES, "an unknown ☃"]
+    tokens = language_model(untrained(tmp_path)).tokens(titles, 60, special=True)
+    for row, title in enumerate(titles):
+        assert tokens[row].tolist() == real.encode(title, add_bos=True, add_eos=True)
+
+
+def test_a_damaged_sentencepiece_model_is_named(tmp_path):
+    AutoModel.from_config(AutoConfig.for_model("xlm-roberta", **SMALL)).save_pretrained(tmp_path)
+    (tmp_path / "sentencepiece.bpe.model").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(UserError, match=r"SentencePiece file.* is damaged"):
+        untrained(tmp_path)
+
+
+# Prefixes
+
+TITLE = "united win the cup after a late goal"
+
+
+def copy_of_tiny(folder):
+    folder.mkdir()
+    for name in ("config.json", "vocab.txt", "model.safetensors"):
+        shutil.copy(hf_hub_download(TINY, name), folder)
+    return str(folder)
+
+
+def mean_state(recommender, title):
+    return recommender.model.features(pl.DataFrame({"title": [title]}))["mean"][0]
+
+
+def test_the_real_e5_reads_its_prefix_and_cached_vectors_dont_mix():
+    encoder = AutoModel.from_pretrained(E5, num_hidden_layers=2, use_kernels=False)
+    tokenizer = AutoTokenizer.from_pretrained(E5)
+    for settings, text in [
+        ({"plm_prefix": "none"}, TITLE),
+        ({}, f"query: {TITLE}"),
+        ({"plm_prefix": "passage:"}, f"passage: {TITLE}"),
+    ]:
+        model = newsrank.train(planted_log(), "similarity", plm=E5, layers=2, **settings)
+        expected = encoder(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(0)
+        torch.testing.assert_close(mean_state(model, TITLE), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("folder", "card", "prefix"),
+    [
+        ("multilingual-e5-base", "", "query:"),
+        ("encoder", "---\nlicense: mit\n---\n# E5-small-v2\n", "query:"),
+        ("encoder", "# Our encoder\n## Compared with e5-small\n", ""),
+        ("multilingual-e5-large-instruct", "", ""),
+        ("bert-e5", "", ""),
+    ],
+)
+def test_a_folder_of_e5_is_known_by_its_name_or_its_card(tmp_path, folder, card, prefix):
+    plm = copy_of_tiny(tmp_path / folder)
+    (tmp_path / folder / "README.md").write_text(card)
+    assert newsrank.train(planted_log(), "similarity", plm=plm).model.model.tokens.prefix == prefix
+
+
+def test_the_prefix_takes_no_tokens_from_the_text_and_is_in_no_explanation():
+    articles = [{"id": "a", "title": TITLE}, {"id": "b", "title": "rain today"}]
+    settings = {"plm_prefix": "query: ", "tokens": 4}
+    first_words = TITLE.split()[:4]
+
+    explanation = untrained(TINY, **settings).explain(articles, "a", history=["b"])
+    assert [word for word, _ in explanation.words] == ["[CLS]", *first_words, "[SEP]"]
+    assert sum(weight for _, weight in explanation.words) == pytest.approx(1)
+
+    fim = untrained(TINY, "fim", history=4, kernels="plain", **settings)
+    heat_map = fim.explain(articles, "a", history=["b"]).heat_maps[0]
+    assert (heat_map.read, heat_map.candidate) == (["rain", "today"], first_words)
+
+
+def test_a_saved_e5_reads_what_it_read_in_training(tmp_path):
+    plm = copy_of_tiny(tmp_path / "e5-small")
+    trained = newsrank.train(planted_log(), "similarity", plm=plm)
+    plain = newsrank.train(planted_log(), "similarity", plm=plm, plm_prefix="none")
+    assert not torch.equal(mean_state(trained, TITLE), mean_state(plain, TITLE))
+    trained.save(tmp_path / "model")
+    shutil.rmtree(plm)
+
+    loaded = newsrank.load_model(tmp_path / "model")
+    assert torch.equal(mean_state(loaded, TITLE), mean_state(trained, TITLE))
+    as_first_release(tmp_path / "model")
+    released = newsrank.load_model(tmp_path / "model")
+    assert torch.equal(mean_state(released, TITLE), mean_state(plain, TITLE))
+
+
+def test_only_a_chosen_prefix_is_among_the_settings_that_name_a_run():
+    """Or a study, and a checkpoint, from before the setting would no longer match."""
+    assert "plm_prefix" not in untrained(TINY).settings
+    assert untrained(TINY, plm_prefix="none").settings["plm_prefix"] is None

@@ -1,5 +1,7 @@
 """A content model's first layer: a text's tokens as word vectors or a language model's states."""
 
+from itertools import compress
+
 import numpy as np
 import polars as pl
 import torch
@@ -101,8 +103,9 @@ class TokenStates(TokenInput):
 
     def pieces(self, article: pl.DataFrame, text: Text) -> list[str]:
         (string,) = text.of(article)
-        (encoding,) = self.model.tokens.encodings([string], text.limit, self.keeps_special_tokens)
-        return token_spellings(string, encoding)
+        (encoding,) = self.model.tokens.encodings([string], text.limit, special=True)
+        spellings = token_spellings(self.model.tokens.with_prefix(string), encoding)
+        return list(compress(spellings, self._is_kept(Ragged.of([encoding.ids]))))
 
     def forward(self, features: Table) -> tuple[Tensor, Ragged]:
         table, tokens = self._uncentred(features)
@@ -112,8 +115,10 @@ class TokenStates(TokenInput):
         states = self.model(features["tokens"].ragged(), features["states"])
         tokens = states.layout
         if not self.keeps_special_tokens:
-            tokens = tokens.where(self._is_text(tokens))
-        return states.values, tokens
+            return states.values, tokens.where(self._is_kept(tokens))
+        if self.model.tokens.prefix:  # encoders that keep special tokens read the table as it is
+            states = Packed.gathered(states.values, tokens.where(self._is_kept(tokens)))
+        return states.values, states.layout
 
     @torch.no_grad()
     def _mean_state(self, settings: PlmSettings, train: TrainingData) -> Tensor:
@@ -125,15 +130,18 @@ class TokenStates(TokenInput):
             article_states = Packed.gathered(table, tokens).mean()
         return article_states.mean(0)
 
-    def _is_text(self, tokens: Ragged) -> Array:
-        """False for the special tokens that the tokenizer puts around every text."""
+    def _is_kept(self, tokens: Ragged) -> Array:
+        """False for the prefix and, unless they are kept, the special tokens around a text."""
         (probe,) = self.model.tokens.encodings(["a"], 1, special=True)
         is_special = probe.special_tokens_mask
         leading = is_special.index(0)
         trailing = is_special[::-1].index(0)
         positions = tokens.positions
+        text_start = leading + self.model.tokens.prefix_length
+        if self.keeps_special_tokens:
+            return (positions < leading) | (positions >= text_start)
         text_ends = np.repeat(tokens.lengths, tokens.lengths) - trailing
-        return (positions >= leading) & (positions < text_ends)
+        return (positions >= text_start) & (positions < text_ends)
 
 
 def token_input(settings: WordSettings, prepared: Prepared, special: bool = True) -> TokenInput:

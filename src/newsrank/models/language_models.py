@@ -7,6 +7,7 @@ from newsrank.models.prepared import Prepared, TrainingData
 from newsrank.models.settings import EncoderChoice
 from newsrank.text.hub import default_language_model
 from newsrank.text.language_model import LanguageModel, Shortcuts
+from newsrank.text.prefixes import expected_prefix
 from newsrank.text.shortcuts import safe_shortcuts, shortcuts_of_first_release
 from newsrank.text.tokens import TextTokenizer
 
@@ -31,7 +32,9 @@ def language_model(
         checkpoint, tokenizer = load_checkpoint(name, settings.layers)
         prepared.values["config"] = checkpoint.config
         prepared.values["tokenizer"] = tokenizer
-    tokens = TextTokenizer(prepared.values["tokenizer"])
+        prepared.values["plm_prefix"] = _prefix(settings, name)
+    prefix = prepared.values.get("plm_prefix", "")  # the first release had none
+    tokens = TextTokenizer(prepared.values["tokenizer"], prefix)
     model = LanguageModel(checkpoint, tokens, tune_layers, dropout).eval()
 
     if prepared.train is not None:
@@ -47,6 +50,12 @@ def _model_id(settings: EncoderChoice, train: TrainingData) -> str:
     if settings.plm is None or settings.plm == "auto":
         return default_language_model(train.markets.values())
     return settings.plm
+
+
+def _prefix(settings: EncoderChoice, name: str) -> str:
+    if settings.plm_prefix == "auto":
+        return expected_prefix(name)
+    return settings.plm_prefix or ""
 
 
 def sample_for_centre(train: TrainingData) -> pl.DataFrame:

@@ -114,6 +114,9 @@ class EncoderChoice(Settings):
     """A Hugging Face encoder's id or folder. `auto` is English or multilingual MiniLM."""
     layers: Count | None = None
     """Keep only the language model's first layers."""
+    # At its default it is left out of dumps, so runs and checkpoints from before it still match.
+    plm_prefix: str | None = Field("auto", exclude_if=lambda prefix: prefix == "auto")
+    """What the language model reads before each text. `auto` is `query:` for e5, else `none`."""
 
     def language_model(self) -> str | None:
         return self.plm

@@ -55,7 +55,7 @@ class Checkpoint:
     def around(encoder: PreTrainedModel) -> "Checkpoint":
         """Takes the encoder's pooler off, and adds a position bias of zeros if it needs one."""
         if getattr(encoder, "pooler", None) is not None:
-            # It is unused, and absent from many checkpoints. SqueezeBERT calls it even if it's None.
+            # Unused, and absent from many checkpoints. Not None, which SqueezeBERT would call.
             encoder.pooler = nn.Identity()
         config = encoder.config
         buckets = getattr(config, "rel_pos_bins", 0)
@@ -136,13 +136,25 @@ def _load_by_model_type(model: str, layers: int | None) -> _Loaded:
     _refuse_if_it_fetches_code(config)
     _keep_first_layers(config, layers)
     encoder, info = AutoModel.from_pretrained(model, config=config, **_LOADING_OPTIONS)
-    tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+    return _Loaded(encoder, info, _load_tokenizer(model))
+
+
+def _load_tokenizer(model: str) -> PreTrainedTokenizerBase:
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+    except ValueError as error:
+        if "tiktoken" not in str(error):  # transformers' last try at a file that it can't read
+            raise
+        raise UserError(
+            f"The SentencePiece file (*.model) of {model} is damaged, or in another format. "
+            "Download it again, or put a tokenizer.json beside it."
+        ) from error
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise UserError(
             f"{model} needs {type(tokenizer).__name__}, which can't be saved with a model. "
             "Choose an encoder with a tokenizer.json, a vocab.txt or a SentencePiece model."
         )
-    return _Loaded(encoder, info, tokenizer)
+    return tokenizer
 
 
 def _load_unilm(model: str, saved_config: SavedConfig, layers: int | None) -> _Loaded:

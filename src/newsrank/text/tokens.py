@@ -31,23 +31,35 @@ _UNSPACED_RUN_OR_WORD = re.compile(rf"([{_UNSPACED_SCRIPTS}]+)|([^\W{_UNSPACED_S
 
 
 class TextTokenizer:
-    """A tokenizer, made from its saved JSON."""
+    """A tokenizer, made from its saved JSON. It puts `prefix` and a space before each text."""
 
-    def __init__(self, saved: SavedTokenizer) -> None:
+    def __init__(self, saved: SavedTokenizer, prefix: str = "") -> None:
         self.tokenizer = Tokenizer.from_str(json.dumps(saved))
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         self.tokenizer.encode_special_tokens = True  # "[SEP]" in a title is text
+        self.prefix = prefix.strip()
+        self.prefix_length = len(self.tokenizer.encode(self.prefix, add_special_tokens=False))
+
+    def with_prefix(self, text: str) -> str:
+        """The string that an encoding's offsets point into."""
+        if self.prefix and text:
+            return f"{self.prefix} {text}"
+        return self.prefix or text
 
     def encodings(
         self, texts: Sequence[str], limit: int, special: bool = False
     ) -> Iterator[Encoding]:
-        """At most `limit` tokens of each text. `special` adds those such as [CLS] around them."""
+        """The prefix and at most `limit` tokens of each text.
+
+        `special` adds tokens such as [CLS] around them.
+        """
         max_characters = limit * MAX_CHARACTERS_PER_TOKEN
         for start in range(0, len(texts), TEXTS_PER_BATCH):
-            batch = [text[:max_characters] for text in texts[start : start + TEXTS_PER_BATCH]]
-            for encoding in self.tokenizer.encode_batch(batch, add_special_tokens=False):
-                encoding.truncate(limit)
+            batch = texts[start : start + TEXTS_PER_BATCH]
+            strings = [self.with_prefix(text[:max_characters]) for text in batch]
+            for encoding in self.tokenizer.encode_batch(strings, add_special_tokens=False):
+                encoding.truncate(self.prefix_length + limit)
                 yield self.tokenizer.post_process(encoding) if special else encoding
 
     def __call__(self, texts: Sequence[str], limit: int, special: bool = False) -> Ragged:
