@@ -47,7 +47,7 @@ def add_to_config(folder, **settings):
 
 
 def untrained(plm, name="nrms", **settings):
-    return newsrank.train(planted_log(), name, plm=str(plm), epochs=0, **settings)
+    return newsrank.train(planted_log(), name, plm=str(plm), epochs=0, kernels="plain", **settings)
 
 
 def language_model(recommender):
@@ -107,7 +107,7 @@ ARCHITECTURES = {
     "mobilebert": SMALL | {"embedding_size": 16, "intra_bottleneck_size": 16},
     "fnet": SMALL,
     "xlm": {"emb_dim": 32, "n_layers": 3, "n_heads": 4},
-    "longformer": SMALL | {"attention_window": 8},
+    "longformer": SMALL | {"attention_window": [8, 512, 8]},
     "xlnet": {"d_model": 32, "n_layer": 3, "n_head": 4, "d_head": 8, "d_inner": 48},
     "squeezebert": SMALL | {"embedding_size": 32},
     "deberta-v2": SMALL | {"conv_kernel_size": 3, "relative_attention": True},  # as xlarge is
@@ -157,8 +157,18 @@ def test_frozen_layers_that_run_in_training_drop_nothing(tmp_path):
     assert not model.encoder.embeddings.training
 
 
-def test_bert_keeps_both_shortcuts():
-    assert language_model(untrained(TINY, tune_layers=1)).shortcuts == (True, True)
+@pytest.mark.parametrize("model_type", ["deberta", "longformer"])
+def test_encoders_that_cant_use_bf16_or_our_linear_layers_are_tuned(tmp_path, model_type):
+    before = save_checkpoint(tmp_path, model_type, **SMALL).encoder.layer[-1]
+    trained = newsrank.train(
+        planted_log(), "nrms", plm=str(tmp_path), precision="bf16", max_steps=1, patience=0
+    )
+    after = language_model(trained).encoder.encoder.layer[-1]
+    assert not torch.equal(before.output.dense.weight, after.output.dense.weight)
+
+
+def test_bert_keeps_every_shortcut():
+    assert all(language_model(untrained(TINY, tune_layers=1)).shortcuts)
 
 
 def test_more_tokens_than_the_encoder_has_positions_are_refused_at_once(tmp_path):
@@ -295,7 +305,7 @@ def test_the_prefix_takes_no_tokens_from_the_text_and_is_in_no_explanation():
     assert [word for word, _ in explanation.words] == ["[CLS]", *first_words, "[SEP]"]
     assert sum(weight for _, weight in explanation.words) == pytest.approx(1)
 
-    fim = untrained(TINY, "fim", history=4, kernels="plain", **settings)
+    fim = untrained(TINY, "fim", history=4, **settings)
     heat_map = fim.explain(articles, "a", history=["b"]).heat_maps[0]
     assert (heat_map.read, heat_map.candidate) == (["rain", "today"], first_words)
 

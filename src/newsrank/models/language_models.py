@@ -12,6 +12,7 @@ from newsrank.text.shortcuts import safe_shortcuts, shortcuts_of_first_release
 from newsrank.text.tokens import TextTokenizer
 
 ARTICLES_FOR_CENTRE = 1024
+_MOST_SPECIAL_TOKENS = 2  # around one text
 
 
 def language_model(
@@ -29,10 +30,12 @@ def language_model(
     if prepared.train is None:
         checkpoint = Checkpoint.empty(prepared.values["config"])
     else:
-        checkpoint, tokenizer = load_checkpoint(name, settings.layers)
+        prefix = prepared.value("plm_prefix", lambda _: _prefix(settings, name))
+        # The tokenizer is not loaded yet, but none makes more tokens than the prefix has bytes.
+        longest_text = token_limit + len(prefix.encode()) + _MOST_SPECIAL_TOKENS
+        checkpoint, tokenizer = load_checkpoint(name, settings.layers, longest_text)
         prepared.values["config"] = checkpoint.config
         prepared.values["tokenizer"] = tokenizer
-        prepared.values["plm_prefix"] = _prefix(settings, name)
     prefix = prepared.values.get("plm_prefix", "")  # the first release had none
     tokens = TextTokenizer(prepared.values["tokenizer"], prefix)
     model = LanguageModel(checkpoint, tokens, tune_layers, dropout).eval()

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypedDict
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
@@ -96,8 +97,13 @@ class _Loaded(NamedTuple):
     position_bias_weight: Tensor | None = None
 
 
-def load_checkpoint(model: str, layers: int | None) -> tuple[Checkpoint, SavedTokenizer]:
-    """The encoder of an id or a folder, cut to its first `layers`, and its tokenizer."""
+def load_checkpoint(
+    model: str, layers: int | None, longest_text: int
+) -> tuple[Checkpoint, SavedTokenizer]:
+    """The encoder of an id or a folder, cut to its first `layers`, and its tokenizer.
+
+    No text that it is given may have more than `longest_text` tokens.
+    """
     transformers.logging.set_verbosity_error()  # what did not load is checked below
     transformers.logging.disable_progress_bar()
     config_file = model_file(model, "config.json")
@@ -106,7 +112,7 @@ def load_checkpoint(model: str, layers: int | None) -> tuple[Checkpoint, SavedTo
         if unilm.is_unilm(saved_config):
             loaded = _load_unilm(model, saved_config, layers)
         else:
-            loaded = _load_by_model_type(model, layers)
+            loaded = _load_by_model_type(model, layers, longest_text)
         backend = loaded.tokenizer.backend_tokenizer
     except UserError:
         raise
@@ -127,7 +133,7 @@ def load_checkpoint(model: str, layers: int | None) -> tuple[Checkpoint, SavedTo
     return checkpoint, json.loads(backend.to_str())
 
 
-def _load_by_model_type(model: str, layers: int | None) -> _Loaded:
+def _load_by_model_type(model: str, layers: int | None, longest_text: int) -> _Loaded:
     config = AutoConfig.from_pretrained(model, trust_remote_code=False)
     if config.is_encoder_decoder:
         raise UserError(
@@ -135,6 +141,8 @@ def _load_by_model_type(model: str, layers: int | None) -> _Loaded:
         )
     _refuse_if_it_fetches_code(config)
     _keep_first_layers(config, layers)
+    if config.model_type == "longformer":
+        _narrow_windows(config, longest_text)
     encoder, info = AutoModel.from_pretrained(model, config=config, **_LOADING_OPTIONS)
     return _Loaded(encoder, info, _load_tokenizer(model))
 
@@ -198,6 +206,14 @@ def _keep_first_layers(config: PretrainedConfig, layers: int | None) -> None:
         values = getattr(config, name, None)
         if isinstance(values, list):
             setattr(config, name, values[:layers])
+
+
+def _narrow_windows(config: PretrainedConfig, longest_text: int) -> None:
+    """Longformer pads each text to its window of 512 tokens, which takes gigabytes a batch.
+
+    A window that reaches over the whole text on both sides gives the same states.
+    """
+    config.attention_window = np.minimum(config.attention_window, 2 * longest_text).tolist()
 
 
 def _lost_weights(loaded: _Loaded, checkpoint: Checkpoint) -> list[str]:

@@ -25,6 +25,8 @@ from newsrank.text.state_cache import cached_per_text
 from newsrank.text.tokens import TextTokenizer
 
 if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
     from newsrank.text.checkpoints import Checkpoint
 
 TOKENS_PER_BATCH = 2048
@@ -35,10 +37,11 @@ frozen_state_cache: ContextVar[BlobCache | None] = ContextVar("frozen_state_cach
 
 
 class Shortcuts(NamedTuple):
-    """The ways in which an encoder is run faster than whole and a text at a time."""
+    """The ways in which an encoder is run faster than whole, in fp32 and a text at a time."""
 
     pad: bool = True  # else only texts of one length share a batch
     split: bool = True  # else the frozen layers run again at each step
+    autocast: bool = True  # else it stays in fp32 when training is in mixed precision
 
 
 class _ReachedTunedLayer(Exception):
@@ -89,7 +92,10 @@ class LanguageModel(nn.Module):
         """The final token states, from those of `frozen_states`."""
         if not self.tuned:
             return frozen
-        return self._in_batches(self._run_tuned_layers, tokens, frozen)
+        if self.shortcuts.autocast:
+            return self._in_batches(self._run_tuned_layers, tokens, frozen)
+        with torch.autocast(self.device.type, enabled=False):
+            return self._in_batches(self._run_tuned_layers, tokens, frozen)
 
     def frozen_states(self, tokens: Ragged) -> Packed:
         """Token states after the frozen layers."""
@@ -242,10 +248,12 @@ class LanguageModel(nn.Module):
         return digest.digest()
 
 
-def _use_fast_layers(encoder: nn.Module, dropout: float) -> None:
+def _use_fast_layers(encoder: "PreTrainedModel", dropout: float) -> None:
     """Changes the classes of PyTorch's layers to ours in place, which keeps weights and names."""
+    # Longformer scales its queries in place, which autograd forbids for the result of our layer.
+    keeps_its_linear_layers = encoder.config.model_type == "longformer"
     for module in encoder.modules():
-        if type(module) is nn.Linear:
+        if type(module) is nn.Linear and not keeps_its_linear_layers:
             module.__class__ = Linear
         elif type(module) is nn.Dropout:
             module.__class__ = Dropout

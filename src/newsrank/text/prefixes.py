@@ -1,6 +1,5 @@
 """What an encoder was trained to read before each text."""
 
-import json
 import re
 from pathlib import Path
 
@@ -12,6 +11,7 @@ E5_PREFIX = "query: "
 # Such as "multilingual-e5-base", but not "bert-e5" or the models that take instructions instead.
 _E5_NAME = re.compile(r"^e5$|(?<![a-z0-9])e5[-_](small|base|large)(?!.*instruct)", re.IGNORECASE)
 _HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)
+_SAVED_FROM = re.compile(r'"_name_or_path":\s*"([^"]*)"')  # the loader reports damaged JSON
 
 
 def expected_prefix(model: str) -> str:
@@ -22,8 +22,8 @@ def expected_prefix(model: str) -> str:
 def _names(model: str) -> list[str]:
     """Its own, that of the model it was saved from, and the title of a folder's model card."""
     folder = Path(model).absolute()
-    config = json.loads(model_file(model, "config.json").read_bytes())
-    names = [folder.name, Path(config.get("_name_or_path") or "").name]
+    config = model_file(model, "config.json").read_text("utf-8", errors="replace")
+    names = [folder.name, *_SAVED_FROM.findall(config)]
     if folder.parent.name == "snapshots":  # in the Hub's cache: models--OWNER--NAME/snapshots/HASH
         names.append(folder.parent.parent.name)
     card = folder / "README.md"

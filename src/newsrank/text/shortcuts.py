@@ -1,7 +1,8 @@
 """Finds out, by trying them, which shortcuts leave an encoder's states as they are.
 
 Padding changes the states of encoders that mix tokens outside attention, as ConvBERT and FNet do.
-Splitting changes those whose forward pass treats a layer by its number, as Gemma 3's does.
+Splitting changes those whose forward pass treats a layer by its number, as Gemma 3's does. The
+first DeBERTa fails in mixed precision.
 """
 
 from contextlib import suppress
@@ -14,12 +15,14 @@ from newsrank.core.errors import UserError
 from newsrank.core.ragged import Ragged
 from newsrank.text.language_model import LanguageModel, Shortcuts
 
-# Shares of a state's length. Batches of other shapes round differently; equal shapes do not.
-_ROUNDING_ACROSS_SHAPES = 1e-4
+# Shares of a state's length. Batches of other shapes round differently, by up to 1e-5 in BERT;
+# equal shapes do not.
 _ROUNDING_IN_ONE_SHAPE = 1e-6
+_ROUNDING_ACROSS_SHAPES = 1e-4
+_MORE_THAN_ROUNDING = 1e-2
 
 _SHORT_TEXT_TOKENS = 5
-_READ_THEIR_PADDING = {"convbert", "fnet", "mobilebert"}
+_READ_THEIR_PADDING = {"convbert", "fnet", "mobilebert", "nystromformer", "yoso"}
 
 
 @torch.no_grad()
@@ -36,15 +39,23 @@ def safe_shortcuts(model: LanguageModel, name: str, token_limit: int) -> Shortcu
         pad = _agree(whole, alone, _ROUNDING_ACROSS_SHAPES)
         if not pad:
             whole = _try(model, Shortcuts(pad=False, split=False), texts)
-        if not _agree(whole, alone, _ROUNDING_ACROSS_SHAPES):
+        if not _agree(whole, alone, _MORE_THAN_ROUNDING):
             raise UserError(
                 f"{name} gives one text different states from batch to batch. "
                 "Choose another encoder, such as BERT or RoBERTa."
             )
-        if not model.tuned:  # there is nothing to split
+        if not model.tuned:  # the other shortcuts are for training
             return Shortcuts(pad=pad)
-        in_two_parts = _try(model, Shortcuts(pad, split=True), texts)
-    return Shortcuts(pad, split=_agree(in_two_parts, whole, _ROUNDING_IN_ONE_SHAPE))
+
+        split_batch = _try(model, Shortcuts(pad, split=True), texts)
+        # Longformer can be split only at lengths that fill its windows, so each length is tried.
+        split_by_length = _try(model, Shortcuts(pad=False, split=True), texts)
+        batch_agrees = _agree(split_batch, whole, _ROUNDING_IN_ONE_SHAPE)
+        split = batch_agrees and _agree(split_by_length, alone, _ROUNDING_ACROSS_SHAPES)
+
+        with torch.autocast(model.device.type, torch.bfloat16):
+            in_bf16 = _try(model, Shortcuts(pad, split), texts.take(np.arange(2)))
+    return Shortcuts(pad, split, autocast=in_bf16 is not None)
 
 
 def shortcuts_of_first_release(model: LanguageModel) -> Shortcuts:
