@@ -195,14 +195,6 @@ def test_an_edited_file_is_read_again(mind):
     assert newsrank.load(mind).articles["title"][1] == "edited"
 
 
-def test_a_damaged_manifest_is_named_and_its_folder_is_kept(simulated, tmp_path):
-    simulated.save(tmp_path / "data")
-    (tmp_path / "data" / "newsrank.json").write_text("{")
-    with pytest.raises(UserError, match="is damaged"):
-        simulated.save(tmp_path / "data", force=True)
-    assert (tmp_path / "data" / "articles.parquet").exists()
-
-
 def test_ebnerds_splits_labels_and_histories(ebnerd):
     data = newsrank.load(ebnerd)
     assert list(data.splits) == ["train", "dev", "test"]

@@ -6,7 +6,6 @@ Each folder has a manifest, which begins with a `Header`. The other keys are up 
 import json
 import os
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,8 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from newsrank.core.errors import UserError
+from newsrank.core.scratch import recover, staged, swap_in
+from newsrank.core.usual_files import unusual_files
 from newsrank.core.version import VERSION
 
 MANIFEST = "newsrank.json"
@@ -34,14 +35,11 @@ class Header(TypedDict):
 def check_output(path: StrPath, force: bool) -> Path:
     """Refuses a path that may not be written. Call it before long work, too."""
     path = Path(path).expanduser().resolve()
+    recover(path)
     is_empty_folder = path.is_dir() and not any(path.iterdir())
     if is_empty_folder or not path.exists():
         return path
-    if not _is_ours(path):
-        raise UserError(
-            f"{path} exists and holds something that newsrank did not write. "
-            "Choose another output path."
-        )
+    _check_is_ours(path)
     if not force:
         raise UserError(
             f"{path} exists. Pass --force to replace it, or choose another output path."
@@ -53,19 +51,9 @@ def check_output(path: StrPath, force: bool) -> Path:
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yields a scratch path, which takes the place of `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
-        new = Path(scratch, "new")
-        old = Path(scratch, "old")
+    with staged(path) as new:
         yield new
-        # Only a file can replace a file in one step. Otherwise the old one moves aside first.
-        if path.exists() and (path.is_dir() or new.is_dir()):
-            path.rename(old)
-        try:
-            new.replace(path)
-        except OSError:
-            if old.exists():
-                old.rename(path)
-            raise
+        swap_in(new, path)
 
 
 @contextmanager
@@ -87,8 +75,10 @@ def new_folder(
 def kind_of(folder: Path) -> str | None:
     """What newsrank wrote into this folder, if anything."""
     if not (folder / MANIFEST).is_file():
+        recover(folder.resolve())  # a run may have been killed as it replaced the folder
+    if not (folder / MANIFEST).is_file():
         return None
-    return _parse_manifest(folder).get("kind")
+    return _parse_manifest(folder)["kind"]
 
 
 def read_manifest(folder: Path, kind: str, version: int) -> JsonObject:
@@ -121,9 +111,19 @@ def _check_kind(folder: Path, kind: str) -> None:
 def _parse_manifest(folder: Path) -> JsonObject:
     path = folder / MANIFEST
     try:
-        return json.loads(path.read_bytes())
+        manifest = json.loads(path.read_bytes())
     except ValueError as error:
         raise UserError(f"{path} is damaged ({error}). {_RESTORE}") from error
+    if not _has_required_keys(manifest):
+        raise UserError(f"{path} is damaged (it lacks its kind, format or files). {_RESTORE}")
+    return manifest
+
+
+def _has_required_keys(manifest: object) -> bool:
+    match manifest:
+        case {"kind": str(), "format": int(), "files": list(names)}:
+            return all(isinstance(name, str) for name in names)
+    return False
 
 
 def _names_in(folder: Path) -> list[str]:
@@ -131,17 +131,40 @@ def _names_in(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in paths)
 
 
-def _is_ours(path: Path) -> bool:
-    if path.is_dir():
-        return set(_names_in(path)) <= set(_listed_files(path))
-    if zipfile.is_zipfile(path):
+def _check_is_ours(path: Path) -> None:
+    if (path / MANIFEST).is_file():
+        _check_folder_is_ours(path)
+    elif not (path.is_file() and _has_mark(path)):
+        raise _not_ours(path)
+
+
+def _check_folder_is_ours(folder: Path) -> None:
+    names = _names_in(folder)
+    try:
+        listed = _parse_manifest(folder)["files"]
+    except UserError:
+        unknown = unusual_files(names) if names else [MANIFEST]
+        if unknown:
+            raise UserError(
+                f"{folder / MANIFEST} is damaged, and {unknown[0]} may be something that newsrank "
+                "did not write. Delete the folder yourself, or choose another output path."
+            ) from None
+        return
+    if not set(names) <= set(listed):
+        raise _not_ours(folder)
+
+
+def _not_ours(path: Path) -> UserError:
+    return UserError(
+        f"{path} exists and holds something that newsrank did not write. "
+        "Choose another output path."
+    )
+
+
+def _has_mark(path: Path) -> bool:
+    try:
         with zipfile.ZipFile(path) as archive:
             return archive.comment == FILE_MARK
-    with path.open("rb") as file:
-        return FILE_MARK in file.read(_MARK_WITHIN_BYTES)
-
-
-def _listed_files(folder: Path) -> list[str]:
-    if not (folder / MANIFEST).is_file():
-        return []
-    return _parse_manifest(folder).get("files", [])
+    except zipfile.BadZipFile:
+        with path.open("rb") as file:
+            return FILE_MARK in file.read(_MARK_WITHIN_BYTES)
