@@ -63,6 +63,7 @@ def evaluate(
 
 def _show_evaluation(evaluation: "Evaluation") -> None:
     show.facts(show.only(evaluation, "model", "note", "fields", "split", "protocol"))
+    show.facts(show.only(evaluation, "clicks", "clicks_in_history"))
     if "pool" in evaluation:
         show.table([evaluation["pool"]], "First reads, against all that was live")
 

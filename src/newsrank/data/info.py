@@ -9,7 +9,8 @@ from newsrank.core.ragged import Array
 from newsrank.core.time import ALWAYS, DAY, to_datetime
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import ANONYMOUS, CLICK
-from newsrank.data.impressions import Impressions
+from newsrank.data.periods import main_period, period_of
+from newsrank.data.rereads import count_rereads
 
 ROBOT_READS_A_DAY = 300
 ROBOT_EXAMPLES = 5
@@ -27,6 +28,8 @@ class SplitFigures(TypedDict):
     candidates: NotRequired[int]
     clicks: NotRequired[int | None]
     """None if the labels are hidden."""
+    clicks_in_history: NotRequired[int | None]
+    """How many of them are on an article that the reader's history held already."""
     clicks_only: NotRequired[bool]
     """Whether the log lacks the articles that were shown and not clicked."""
     start: NotRequired[str]
@@ -43,8 +46,10 @@ class DatasetFigures(TypedDict):
     """Those that the log names, and that have no row. They don't count among `articles`."""
     users: int
     clicks: int
+    clicks_in_history: int
+    """The sum over the splits."""
     start: str
-    """The time of the first impression, in ISO 8601."""
+    """The time of the first impression that is no stray, in ISO 8601."""
     end: str
     """The time of the last one."""
     sparsity: float
@@ -79,10 +84,11 @@ def info(data: Dataset) -> DatasetFigures:
 
     Returns:
         A dict that can be written as JSON. It has the counts `articles`, `missing_articles`,
-        `users` and `clicks`; `start` and `end`; `sparsity`; `suspected_robots`; `markets`; and in
-        `splits`, each one's size and its shares of cold readers and articles. For a publisher's
-        tables it also says which rows were `dropped` or `noted`, and why. `DatasetFigures` has
-        every key.
+        `users`, `clicks` and `clicks_in_history`; `start` and `end`; `sparsity`;
+        `suspected_robots`; `markets`; and in `splits`, each one's size and its shares of cold
+        readers and articles. For a publisher's tables it also says which rows were `dropped` or
+        `noted`, and why. `DatasetFigures` has every key. If most of a split's clicks are already
+        in their history, a warning is logged.
 
     Example:
         >>> newsrank.simulate("simulated")
@@ -93,17 +99,21 @@ def info(data: Dataset) -> DatasetFigures:
     reads = _known_reads(data)
     missing_articles = int(data.articles["missing"].sum())
     times = np.concatenate([split.time for split in data.splits.values()])
+    users = np.concatenate([split.user for split in data.splits.values()])
+    period = main_period(times, users)
+    splits = {name: _split_figures(data, name) for name in data.splits}
     figures = DatasetFigures(
         articles=len(data.articles) - missing_articles,
         missing_articles=missing_articles,
         users=len(data.users),
         clicks=int(np.count_nonzero(data.events.kind == CLICK)),
-        start=_iso(times.min()),
-        end=_iso(times.max()),
+        clicks_in_history=sum(split.get("clicks_in_history") or 0 for split in splits.values()),
+        start=_iso(period.first),
+        end=_iso(period.last),
         sparsity=_sparsity(data, reads),
         suspected_robots=_suspected_robots(data, reads),
         markets=data.markets,
-        splits={name: _split_figures(data, split) for name, split in data.splits.items()},
+        splits=splits,
     )
     return cast(DatasetFigures, {**figures, **data.report})
 
@@ -148,17 +158,24 @@ def _suspected_robots(data: Dataset, reads: pl.DataFrame) -> Tally:
     return Tally(count=len(robots), examples=examples.to_list())
 
 
-def _split_figures(data: Dataset, split: Impressions) -> SplitFigures:
+def _split_figures(data: Dataset, name: str) -> SplitFigures:
+    split = data.splits[name]
     if not len(split):
         return SplitFigures(impressions=0)
-    seen = seen_before(data, split.time.min())
+    period = period_of(split)
+    seen = seen_before(data, period.first)
+    rereads = None
+    if split.labels is not None:
+        rereads = count_rereads(split, "live")
+        rereads.warn_if_most(name)
     return SplitFigures(
         impressions=len(split),
         candidates=len(split.candidates.values),
-        clicks=None if split.labels is None else int(np.count_nonzero(split.labels)),
+        clicks=None if rereads is None else rereads.clicks,
+        clicks_in_history=None if rereads is None else rereads.in_history,
         clicks_only=split.sampled,
-        start=_iso(split.time.min()),
-        end=_iso(split.time.max()),
+        start=_iso(period.first),
+        end=_iso(period.last),
         cold_readers=float(1 - seen.readers[split.user].mean()),
         cold_articles=float(1 - seen.articles[split.candidates.values].mean()),
     )

@@ -54,6 +54,8 @@ class Evaluation(Summary, VarietyFigures, ChanceCheck):
     pool: NotRequired[PoolFigures]
     sampled: bool  # the unclicked articles were drawn, not shown
     trained_on: int  # how many of the impressions the model has learnt from
+    clicks: int
+    clicks_in_history: int  # those on an article that the history given to the model held already
     pairs_per_second: float
 
 

@@ -8,6 +8,8 @@ from newsrank.core.errors import UserError
 from newsrank.core.progress import log
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions, Protocol
+from newsrank.data.periods import period_of
+from newsrank.data.rereads import count_rereads
 from newsrank.evaluation.lists import measure, summarise
 from newsrank.evaluation.metrics import means
 from newsrank.evaluation.pool import evaluate_pool
@@ -39,6 +41,8 @@ def evaluate(
             f"The split {split_name!r} has no labels, so it can't be evaluated. "
             "`newsrank predict` can rank it."
         )
+    rereads = count_rereads(split, protocol)
+    rereads.warn_if_most(split_name)
     scorer = Scorer(trained.model, data.articles)
     lists = with_negatives(data, split)
     measurement = measure(scorer, data, lists, protocol)
@@ -51,6 +55,8 @@ def evaluate(
         "protocol": protocol,
         "sampled": split.sampled,
         "trained_on": _count_learnt_from(trained, data, split),
+        "clicks": rereads.clicks,
+        "clicks_in_history": rereads.in_history,
         **summary,
         **measurement.variety.figures(),
         "pairs_per_second": len(lists.candidates.values) / measurement.seconds,
@@ -96,7 +102,7 @@ def _baseline_aucs(data: Dataset, split: Impressions) -> dict[str, float]:
     train = data.splits.get("train")
     if train is None:
         return {}
-    earlier = train.take(np.flatnonzero(train.time < split.time.min()))
+    earlier = train.take(np.flatnonzero(train.time < period_of(split).first))
     if earlier.labels is None or not earlier.labels.any():
         return {}
 
