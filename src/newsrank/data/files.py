@@ -68,18 +68,22 @@ def read_lines(path: Path, label: object) -> Iterator[pl.DataFrame]:
     try:
         yield from lines.collect_batches(chunk_size=LINES_PER_BATCH, lazy=True)
     except pl.exceptions.ComputeError as error:
-        line = _first_line_not_utf8(path)
-        raise UserError(
-            f"{label}, line {line}: this is not UTF-8 text ({error}). Save the file as UTF-8."
-        ) from error
+        raise not_utf8(path, label, error) from error
+
+
+def not_utf8(path: Path, label: object, error: Exception) -> UserError:
+    line = _first_line_not_utf8(path)
+    return UserError(
+        f"{label}, line {line}: this is not UTF-8 text ({error}). Save the file as UTF-8."
+    )
 
 
 def _first_line_not_utf8(path: Path) -> int:
-    with path.open("rb") as file:
+    with path.open(encoding="utf-8", errors="surrogateescape") as file:
         for number, line in enumerate(file, 1):
             try:
-                line.decode()
-            except UnicodeDecodeError:
+                line.encode()
+            except UnicodeEncodeError:
                 return number
     return 1
 

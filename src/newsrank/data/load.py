@@ -1,14 +1,16 @@
 """Opens whatever stands for a dataset."""
 
+import os
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from newsrank.core.errors import UserError
 from newsrank.core.output import StrPath, kind_of
 from newsrank.core.progress import log
+from newsrank.core.scratch import scratch_folder
 from newsrank.data.dataset import Dataset, read_saved
 from newsrank.data.download import PUBLIC, download
 from newsrank.data.formats import ebnerd, mind
@@ -24,7 +26,7 @@ _MARKET_AND_NAME = re.compile(r"(?P<market>[\w-]+)=(?P<name>.+)")
 def load(
     *sources: StrPath,
     language: str | None = None,
-    xmind: Sequence[StrPath] | None = None,
+    xmind: StrPath | Sequence[StrPath] | None = None,
     accept_licence: bool = False,
     mirror: str | None = None,
 ) -> Dataset:
@@ -38,8 +40,8 @@ def load(
             "mind-small", "mind-large", "ebnerd-demo", "ebnerd-small" or "ebnerd-large". Sources
             written `en=PATH` are joined as markets, and their ids gain the prefix `en:`.
         language: The language code of every market, in place of what the source says.
-        xmind: xMIND files, whose text replaces a MIND log's. Articles that they don't translate
-            are left out.
+        xmind: xMIND's zips, folders or files, in one language, whose text replaces a MIND log's.
+            Articles that they don't translate are left out.
         accept_licence: Whether you accept the licence of a public dataset. A download needs it.
         mirror: An address that serves a public dataset's files under their usual names. By default
             `NEWSRANK_MIRROR`, or else the dataset's own address.
@@ -48,8 +50,9 @@ def load(
         The dataset. An article that only the log names gets a blank row, with a warning.
 
     Raises:
-        UserError: If a source is missing, damaged or of no known format, if only some sources
-            name a market, or if a download fails or its licence isn't accepted.
+        UserError: If a source is missing, damaged or of no known format, if its files give one id
+            to two articles, if only some sources name a market, or if a download fails or its
+            licence isn't accepted.
 
     Example:
         >>> data = newsrank.load("mind-small", accept_licence=True)
@@ -68,7 +71,9 @@ def load(
 
     data = _read_markets(paths_by_market)
     if xmind:
-        data = translate(data, [Path(path) for path in xmind])
+        files = [xmind] if isinstance(xmind, str | os.PathLike) else xmind
+        log_paths = chain.from_iterable(paths_by_market.values())
+        data = translate(data, [Path(file).expanduser() for file in files], log_paths)
     if language:
         data = replace(data, markets=dict.fromkeys(data.markets, language))
     return data
@@ -109,8 +114,8 @@ def _read(paths: list[Path]) -> Dataset:
     # A model's folder goes this way too, to be refused as what it is.
     if len(paths) == 1 and kind_of(paths[0]) in ("dataset", "model"):
         return read_saved(paths[0])
-    with tempfile.TemporaryDirectory() as scratch:
-        sources = SourceFiles(paths, mind.FILES + ebnerd.FILES, Path(scratch))
+    with scratch_folder() as scratch:
+        sources = SourceFiles(paths, mind.FILES + ebnerd.FILES, scratch)
         data = _parse(sources, label=paths[0])
     _warn_of_missing_articles(data)
     return data

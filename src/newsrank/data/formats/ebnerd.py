@@ -19,8 +19,10 @@ from newsrank.data.assemble import DatasetBuilder, ParsedSplit
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import PAGEVIEW, Events
 from newsrank.data.files import read_parquet, refuse
+from newsrank.data.formats.shared_ids import join_articles
 from newsrank.data.formats.source_files import SourceFiles
 from newsrank.data.ids import flattened, list_lengths
+from newsrank.data.periods import main_period
 
 BEHAVIORS_FILE = "behaviors.parquet"
 HISTORY_FILE = "history.parquet"
@@ -45,7 +47,7 @@ _OUR_NAMES = {
     "published_time": "published",
 }
 
-# The kind of type that each column must have, or None if any will do.
+# The kind of type that each column must have, or None for an id, which may be a number or text.
 _ColumnTypes = Mapping[str, type[pl.DataType] | None]
 _REQUIRED_OF_BEHAVIORS: _ColumnTypes = {
     "impression_id": None,
@@ -60,26 +62,31 @@ _REQUIRED_OF_HISTORY: _ColumnTypes = {
     "impression_time_fixed": pl.List,
 }
 _MEND_OR_DELETE = "Mend or delete the row."
+_ONE_EDITION = "Give bundles that number their articles alike, as they are distributed."
 
 
 class _Split(NamedTuple):
     log: ParsedSplit
     read_times: Array  # one for each of `log.histories.values`
 
+    @property
+    def start(self) -> int:
+        return main_period(self.log.time, self.log.user).first
+
 
 def read_ebnerd(sources: SourceFiles) -> Dataset:
     behaviors = sources.by_split(BEHAVIORS_FILE)
     article_files = [sources.beside(path, ARTICLES_FILE, levels=2) for path in behaviors.values()]
-    distinct_files = dict.fromkeys(article_files)
-    builder = DatasetBuilder(
-        pl.concat(_read_articles(path, sources.label(path)) for path in distinct_files)
-    )
+    articles = {}
+    for path in dict.fromkeys(article_files):
+        articles[sources.label(path)] = _read_articles(path, sources.label(path))
+    builder = DatasetBuilder(join_articles(articles, _ONE_EDITION))
     splits = {name: _read_split(path, sources, builder) for name, path in behaviors.items()}
     logs = {name: split.log for name, split in splits.items()}
 
     # A later split's history repeats the earlier splits' clicks, so only the first one's reads
     # become events.
-    earliest = min(splits.values(), key=lambda split: split.log.time.min())
+    earliest = min(splits.values(), key=lambda split: split.start)
     events = Events.merge(_reads_before(earliest), *(log.clicks() for log in logs.values()))
     return builder.dataset(logs, events, markets={"": "da"}, source="ebnerd")
 
@@ -92,7 +99,13 @@ def _read_articles(path: Path, label: Path) -> pl.DataFrame:
         table = table.with_columns(category="category_str")
     if isinstance(table.schema.get("subcategory"), pl.List):
         table = table.with_columns(pl.col("subcategory").list.first())
-    return as_articles(table)
+    try:
+        return as_articles(_with_whole_ids(table, "id"))
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(
+            f"{label} has a column of the wrong type ({cause}). Use the file as it is distributed."
+        ) from error
 
 
 def _read_split(path: Path, sources: SourceFiles, builder: DatasetBuilder) -> _Split:
@@ -125,18 +138,26 @@ def _read_behaviors(path: Path, label: Path) -> pl.DataFrame:
         raise UserError(f"{label} is empty. Get a fresh copy.")
     has_no_candidates = pl.col("article_ids_inview").list.len().fill_null(0) == 0
     refuse(rows, has_no_candidates, label, f"the impression has no candidates. {_MEND_OR_DELETE}")
-    return rows
+    number = pl.col("impression_id").cast(pl.Int64, strict=False)
+    problem = f"the impression id {{impression_id!r}} is not a number. {_MEND_OR_DELETE}"
+    refuse(rows, number.is_null(), label, problem)
+    return rows.with_columns(number)
 
 
 def _read_history(path: Path, label: Path, readers: pl.DataFrame) -> pl.DataFrame:
     """A row for each of `readers`, with nulls for one that the file lacks."""
     past = _read_checked(path, label, _REQUIRED_OF_HISTORY)
+    read_times = past.schema["impression_time_fixed"]
+    if isinstance(read_times, pl.List) and read_times.inner not in (pl.Datetime, pl.Null):
+        raise _wrong_type(label, "impression_time_fixed", read_times)
     past = past.unique("user_id", keep="last", maintain_order=True)
     article_counts = past["article_id_fixed"].list.len()
     time_counts = past["impression_time_fixed"].list.len()
     is_uneven = article_counts.ne_missing(time_counts)
     refuse(past, is_uneven, label, "there are not as many times as articles. Mend the row.")
-    past = past.cast({"user_id": readers["user_id"].dtype})
+    if past["user_id"].dtype != readers["user_id"].dtype:  # an id is text, however it is stored
+        past = past.cast({"user_id": pl.String})
+        readers = readers.cast({"user_id": pl.String})
     return readers.join(past, on="user_id", how="left", maintain_order="left")
 
 
@@ -145,18 +166,35 @@ def _read_checked(
 ) -> pl.DataFrame:
     """Refuses a required column of the wrong type, or with a value missing."""
     table = read_parquet(path, label, list(required), optional).with_row_index("row", 1)
+    for name in table.columns:
+        table = _with_whole_ids(table, name)
     for name, expected in required.items():
         found = table.schema[name]
-        if expected is not None and found.base_type() != expected:
-            raise UserError(
-                f"{label}: the column {name!r} holds {found}. Use the file as it is distributed."
-            )
+        is_expected = found.base_type() == expected if expected else not found.is_nested()
+        if not is_expected:
+            raise _wrong_type(label, name, found)
         column = pl.col(name)
         if expected is pl.List:
             has_null_item = column.list.len() != column.list.drop_nulls().list.len()
             refuse(table, has_null_item, label, f"{name} has an empty item. {_MEND_OR_DELETE}")
         else:
             refuse(table, column.is_null(), label, f"{name} is empty. {_MEND_OR_DELETE}")
+    return table
+
+
+def _wrong_type(label: Path, column: str, found: pl.DataType) -> UserError:
+    return UserError(
+        f"{label}: the column {column!r} holds {found}. Use the file as it is distributed."
+    )
+
+
+def _with_whole_ids(table: pl.DataFrame, column: str) -> pl.DataFrame:
+    """pandas turns whole numbers into floats where some are missing. The id 7.0 is 7."""
+    found = table.schema[column]
+    if found.is_float():
+        return table.with_columns(pl.col(column).cast(pl.Int64, strict=False))
+    if isinstance(found, pl.List) and found.inner.is_float():
+        return table.with_columns(pl.col(column).cast(pl.List(pl.Int64), strict=False))
     return table
 
 
@@ -218,4 +256,4 @@ def _reads_before(split: _Split) -> Events:
     log = split.log
     readers = np.repeat(log.history_readers(), log.histories.lengths)
     reads = Events.of(split.read_times, readers, log.histories.values, PAGEVIEW)
-    return reads.take(np.flatnonzero(reads.time < log.time.min()))
+    return reads.take(np.flatnonzero(reads.time < split.start))

@@ -17,7 +17,9 @@ from newsrank.data.articles import as_articles
 from newsrank.data.assemble import DatasetBuilder, ParsedSplit
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import Events
-from newsrank.data.files import MAX_QUOTED, read_lines, refuse
+from newsrank.data.files import MAX_QUOTED, refuse
+from newsrank.data.formats.resaved import tab_separated_lines
+from newsrank.data.formats.shared_ids import join_articles
 from newsrank.data.formats.source_files import SourceFiles
 from newsrank.data.ids import IdIndex
 
@@ -32,6 +34,11 @@ NEWS_COLUMNS = ("id", "category", "subcategory", *_TEXT_COLUMNS)
 MIN_NEWS_COLUMNS = 4  # up to the title
 BEHAVIORS_COLUMNS = ("id", "user", "time", "history", "shown")
 
+# MIND's files have no header, but pandas writes one: the names that it was given, or else numbers.
+_HEADER_WORDS = {"category", "title", "abstract", "time", "timestamp", "history", "impressions"}
+_NUMBERED_HEADER = ["0", "1", "2", "3"]
+_MAX_HEADING_ROWS = 10
+
 # The ends of a candidate's id, in a split with labels.
 CLICKED = "-1"
 NOT_CLICKED = "-0"
@@ -45,6 +52,10 @@ _SPREADSHEET_TIME_FORMATS = (
     "%Y-%m-%dT%H:%M:%S",
 )
 _EARLIEST_YEAR = 1970
+_ONE_SIZE = (
+    "Each size of MIND (demo, small, large) numbers its articles anew. "
+    "Give the files of one size only."
+)
 
 # A spreadsheet quotes each cell that holds a quote, and doubles that. MIND never does.
 _QUOTED_BY_SPREADSHEET = r'^"([^"]*""(?:[^"]|"")*)"$'
@@ -57,9 +68,8 @@ def read_mind(sources: SourceFiles) -> Dataset:
     behaviors = sources.by_split(BEHAVIORS_FILE)
     train_first = sorted(behaviors, key=lambda split: split != "train")
     news_files = [sources.beside(behaviors[split], NEWS_FILE) for split in train_first]
-    builder = DatasetBuilder(
-        pl.concat(_read_news(path, sources.label(path)) for path in news_files)
-    )
+    news = {sources.label(path): _read_news(path, sources.label(path)) for path in news_files}
+    builder = DatasetBuilder(join_articles(news, _ONE_SIZE))
     logs = {}
     for split, path in behaviors.items():
         logs[split] = _read_behaviors(path, sources.label(path), builder)
@@ -82,15 +92,31 @@ def _read_tsv(
     named_cells = {name: cells.list.get(at, null_on_oob=True) for at, name in enumerate(columns)}
 
     row_count = 0
-    for lines in read_lines(path, label):
+    for lines in tab_separated_lines(path, label, min_columns):
         rows = lines.select("line", cells=pl.col("text").str.split("\t"))
+        if not row_count:
+            rows = _below_heading(rows)
         rows = rows.with_columns(count=cells.list.len())
         refuse(rows, has_too_few | has_too_many, label, problem)
         rows = rows.select("line", **named_cells)
         row_count += len(rows)
-        yield rows.with_columns(pl.col(columns).fill_null("").str.strip_chars())
+        if len(rows):
+            yield rows.with_columns(pl.col(columns).fill_null("").str.strip_chars())
     if not row_count:
         raise UserError(f"{label} is empty. Get a fresh copy.")
+
+
+def _below_heading(rows: pl.DataFrame) -> pl.DataFrame:
+    """Leaves out the captions and the header that may have been put above the first row."""
+    heading_rows = 0
+    for cells in rows["cells"].head(_MAX_HEADING_ROWS).to_list():
+        words = [cell.strip().lower() for cell in cells if cell.strip()]
+        is_caption = len(words) == 1 and (" " in words[0] or words[0].startswith("sep="))
+        is_header = len(_HEADER_WORDS.intersection(words)) > 1 or words[:4] == _NUMBERED_HEADER
+        if not (is_caption or is_header):
+            break
+        heading_rows += 1
+    return rows.slice(heading_rows)
 
 
 # news.tsv
@@ -171,7 +197,7 @@ def _read_vectors(sources: SourceFiles, file_name: str, column: str) -> pl.DataF
     width = 0
     for path in sources.named(file_name):
         label = sources.label(path)
-        for lines in read_lines(path, label):
+        for lines in tab_separated_lines(path, label, min_columns=1):
             rows = lines.select("line", entity_id, numbers)
             width = width or rows[column].list.len()[0]
             is_bad = (vector.len() != width) | (vector.drop_nulls().list.len() != width)

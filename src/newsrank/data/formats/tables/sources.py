@@ -1,6 +1,6 @@
 """Any file or frame, as batches of text with a column per role."""
 
-import tempfile
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import polars as pl
 
 from newsrank.core.errors import UserError
+from newsrank.core.scratch import scratch_folder
 from newsrank.data.articles import as_frame
 from newsrank.data.files import LINES_PER_BATCH, read_parquet
 from newsrank.data.formats.feeds import MAX_FEED_BYTES, read_feed
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_VALUE_BYTES = 100_000  # in a column that is used
+_GIVE_A_TABLE = "Give a path, a list of dicts, or a frame with one type in each column."
 
 Source: TypeAlias = "str | Path | pl.DataFrame | pd.DataFrame | list[dict[str, Any]]"
 Sources: TypeAlias = "Source | Sequence[Source]"
@@ -43,22 +45,33 @@ class TableReader:
     def read(self, sources: Sources) -> Iterator[pl.DataFrame]:
         """Batches with `origin`, `line`, and every role of the table as text. Blanks are null."""
         for source in _each_source(sources):
-            if isinstance(source, str | Path):
+            if isinstance(source, str | os.PathLike):
                 yield from self._from_file(Path(source).expanduser())
-            elif isinstance(source, list):
+            elif isinstance(source, list | tuple):
                 origin = Origin(f"the {self.table}", "row")
                 yield self._from_objects(ObjectBatch.numbered(source), origin)
             else:
-                yield from self._from_frame(as_frame(source), f"the {self.table} frame")
+                yield from self._from_frame(self._as_frame(source), f"the {self.table} frame")
+
+    def _as_frame(self, source: Source) -> pl.DataFrame:
+        if source is None:
+            raise UserError(f"There are no {self.table}. {_GIVE_A_TABLE}")
+        try:
+            return as_frame(source)
+        except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+            cause = str(error).partition("\n")[0]
+            raise UserError(
+                f"The {self.table} can't be read as a table ({cause}). {_GIVE_A_TABLE}"
+            ) from error
 
     def _from_file(self, path: Path) -> Iterator[pl.DataFrame]:
         if not path.is_file():
             raise UserError(f"{path} is not a file. Check the path.")
         source = str(path)
         suffixes = {suffix.lower() for suffix in path.suffixes}
-        with tempfile.TemporaryDirectory() as scratch:
-            content = files.gunzipped(path, Path(scratch, "unpacked"))
-            utf8 = Path(scratch, "utf8")
+        with scratch_folder() as scratch:
+            content = files.gunzipped(path, scratch / "unpacked")
+            utf8 = scratch / "utf8"
             match files.format_of(content, suffixes):
                 case FileFormat.PARQUET:
                     yield from self._from_frame(read_parquet(content, source), source)
@@ -115,6 +128,8 @@ class TableReader:
             yield rows.drop("too_wide")
 
     def _from_objects(self, batch: ObjectBatch, origin: Origin) -> pl.DataFrame:
+        if not batch.objects and origin.unit == "row":
+            raise UserError(f"The list of {self.table} is empty. {_GIVE_A_TABLE}")
         if not batch.objects:
             raise UserError(f"{origin.source} holds no {self.table}. Export it again.")
         for line, item in zip(batch.lines, batch.objects, strict=True):
@@ -171,9 +186,11 @@ class TableReader:
 
 def _each_source(sources: Sources) -> Sequence[Source]:
     """A list is several sources, unless it is a list of rows."""
+    if isinstance(sources, Iterator):  # such as `folder.glob("*.csv")`
+        sources = list(sources)
     if not isinstance(sources, list | tuple):
         return [sources]
-    is_list_of_rows = bool(sources) and isinstance(sources[0], dict)
+    is_list_of_rows = not sources or isinstance(sources[0], dict)
     return [sources] if is_list_of_rows else sources
 
 
