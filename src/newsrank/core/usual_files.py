@@ -12,8 +12,8 @@ class _Layout(NamedTuple):
 
 _SPLIT = "(train|dev|test)"
 _FITTED_VALUES = (
-    "appeal|category|clicks|config|documents|entities|languages|plm|rankers|readers|shapes"
-    "|subcategory|tokenizer|tokenizers"
+    "appeal|category|clicks|config|content|documents|entities|languages|plm|rankers|readers"
+    "|shapes|subcategory|tokenizer|tokenizers"
 )
 _LAYOUTS = (
     _Layout(

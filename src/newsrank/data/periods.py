@@ -68,7 +68,7 @@ def period_of(split: Impressions) -> Period:
 
 def end_of_log(events: Events, splits: Iterable[Impressions]) -> int:
     """The instant after the last event or impression that is no stray."""
-    sources = [events.take(slice(-_LAST_EVENTS, None)), *splits]
+    sources: list[Events | Impressions] = [events.take(slice(-_LAST_EVENTS, None)), *splits]
     times = np.concatenate([source.time for source in sources])
     users = np.concatenate([source.user for source in sources])
     if not len(times):
