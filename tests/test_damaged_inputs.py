@@ -308,6 +308,12 @@ def test_mind_files_that_were_saved_again_give_the_same_dataset(mind, way):
     assert newsrank.load(mind).fingerprint == clean
 
 
+def test_a_line_break_inside_a_title_is_named(mind):
+    write_mind(mind, NEWS | {"N2": '"United win\nthe cup"'}, train=ROWS)
+    with pytest.raises(UserError, match="line 2: a quoted cell goes on"):
+        newsrank.load(mind)
+
+
 def test_bare_returns_in_every_file_and_the_line_of_a_broken_row(simulated_folder, tmp_path):
     folder = shutil.copytree(simulated_folder / "dev", tmp_path / "dev")
     clean = newsrank.load(folder).fingerprint

@@ -59,6 +59,7 @@ _ONE_SIZE = (
 
 # A spreadsheet quotes each cell that holds a quote, and doubles that. MIND never does.
 _QUOTED_BY_SPREADSHEET = r'^"([^"]*""(?:[^"]|"")*)"$'
+_OPEN_QUOTE = r'^"(?:[^"]|"")*$'
 _ENTITY = pl.Struct(
     {"Label": pl.String, "WikidataId": pl.String, "SurfaceForms": pl.List(pl.String)}
 )
@@ -98,12 +99,21 @@ def _read_tsv(
             rows = _below_heading(rows)
         rows = rows.with_columns(count=cells.list.len())
         refuse(rows, has_too_few | has_too_many, label, problem)
+        _refuse_line_breaks_in_cells(rows, label)
         rows = rows.select("line", **named_cells)
         row_count += len(rows)
         if len(rows):
             yield rows.with_columns(pl.col(columns).fill_null("").str.strip_chars())
     if not row_count:
         raise UserError(f"{label} is empty. Get a fresh copy.")
+
+
+def _refuse_line_breaks_in_cells(rows: pl.DataFrame, label: Path) -> None:
+    """A spreadsheet quotes such a cell, so its row ends early, inside the quotes."""
+    short_rows = rows.filter(pl.col("count") < pl.col("count").max())
+    ends_inside_quotes = pl.col("cells").list.last().str.contains(_OPEN_QUOTE)
+    problem = "a quoted cell goes on in the next line. Take the line break out of it."
+    refuse(short_rows, ends_inside_quotes, label, problem)
 
 
 def _below_heading(rows: pl.DataFrame) -> pl.DataFrame:
@@ -236,7 +246,7 @@ def _parse_impressions(rows: pl.DataFrame, label: Path) -> pl.DataFrame:
     """Adds the id as `number`, the time as `moment`, and a `key` for the reader and history."""
     rows = rows.with_columns(
         pl.col("user").replace("", None),
-        number=pl.col("id").cast(pl.Int64, strict=False),
+        number=pl.col("id").str.strip_suffix(".0").cast(pl.Int64, strict=False),
         moment=_parse_times(rows["time"]),
         key=pl.struct("user", "history").hash(),
     )
