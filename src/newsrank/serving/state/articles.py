@@ -206,6 +206,8 @@ class ArticleIndex:
         self._rows_by_id.update(dict.fromkeys(ids, successor))
         self._other_ids.setdefault(successor, []).extend(ids)
         self._merged_rows[row] = self.ids[row]
+        # No real id has a NUL. So a snapshot keeps the row's place, but is not merged again.
+        self.ids[row] = f"\0{row}"
         self.records[row] = None
         self.columns.seq[row] = 0
 

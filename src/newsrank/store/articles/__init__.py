@@ -39,7 +39,7 @@ class ExportedArticles(NamedTuple):
 def put_articles(store: Database, edits: Sequence[ArticleEdit], undelete: bool = True) -> None:
     """Adds or edits articles. Without `undelete`, the edits are a feed's entries."""
     with store.write(len(edits)) as (db, first_seq):
-        batch = ArticleBatch(store, db, [edit.id for edit in edits])
+        batch = ArticleBatch(db, [edit.id for edit in edits])
         if undelete:
             _take_puts(batch, edits, first_seq)
         else:
@@ -69,7 +69,7 @@ def _take_feed_entries(batch: ArticleBatch, entries: Sequence[ArticleEdit], firs
 def delete_article(store: Database, id: str) -> None:
     """The row stays, so that no feed or dataset brings the article back."""
     with store.write() as (db, seq):
-        batch = ArticleBatch(store, db, [id])
+        batch = ArticleBatch(db, [id])
         row = batch.row(id, seq)
         row.article = row.article._replace(deleted=True)
         batch.save()
@@ -89,7 +89,7 @@ def seed_articles(store: Database, data: Dataset) -> None:
     )
     for part in articles.iter_slices(SEEDED_PER_WRITE):
         with store.write(len(part)) as (db, first_seq):
-            batch = ArticleBatch(store, db, part["id"].to_list())
+            batch = ArticleBatch(db, part["id"].to_list())
             for seq, fields in enumerate(part.iter_rows(named=True), first_seq):
                 batch.row(fields["id"], seq).take_dataset_row(StoredArticle(**fields), as_of)
             batch.merge_copies()

@@ -8,29 +8,40 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from sqlalchemy import Column, Connection, Select, bindparam, select
+from sqlalchemy import Connection, Select, bindparam
 
 from newsrank.core.time import NEVER
 from newsrank.store import schema
-from newsrank.store.articles.pages import is_same_page, page_key
+from newsrank.store.articles.pages import PageIndex, page_key
 from newsrank.store.articles.records import ArticleRow, StoredArticle
-from newsrank.store.database import Database, rows_among
+from newsrank.store.database import VALUES_PER_QUERY, select_fields
 
+# Made once, since building a statement takes longer than running it.
 _TABLE = schema.articles
+_BY_ID = select_fields(_TABLE, ArticleRow.COLUMNS).where(_TABLE.c.id.in_(bindparam("keys")))
+_BY_PAGE = select_fields(_TABLE, ArticleRow.COLUMNS).where(_TABLE.c.page.in_(bindparam("keys")))
+_COPIES_BY_PAGE = _BY_PAGE.where(_TABLE.c.source == "feed")
+_ADD = _TABLE.insert()
+_EDIT = _TABLE.update().where(_TABLE.c.id == bindparam("key"))
+# Ids that stood for a merged copy name its original, so that `same_as` takes one step.
+_FORWARD = (
+    _TABLE.update()
+    .where(_TABLE.c.same_as == bindparam("copy"))
+    .values(same_as=bindparam("original"))
+)
 
 
 class ArticleBatch:
     """Reads the rows in a few queries, has them changed in memory, and writes what changed."""
 
-    def __init__(self, store: Database, db: Connection, ids: Sequence[str]) -> None:
-        self._store = store
+    def __init__(self, db: Connection, ids: Sequence[str]) -> None:
         self._db = db
         self._rows: dict[str, ArticleRow] = {}
         self._as_stored: dict[str, ArticleRow] = {}
         self._seqs: dict[str, int] = {}  # for the rows that were asked for
-        self._read(select(_TABLE), _TABLE.c.id, ids)
+        self._read(_BY_ID, ids)
         own_ids = {row.article.same_as for row in self._rows.values()}
-        self._read(select(_TABLE), _TABLE.c.id, list(filter(None, own_ids)))
+        self._read(_BY_ID, list(filter(None, own_ids)))
 
     def row(self, id: str, seq: int) -> ArticleRow:
         """Of the article that has this id, as its own or another. A change to it gets `seq`."""
@@ -57,21 +68,34 @@ class ArticleBatch:
                 self._merge(original, copies, seq)
 
     def save(self) -> None:
-        changed = [row for id, row in self._rows.items() if row != self._as_stored.get(id)]
-        for row in changed:
-            stored = self._as_stored.get(row.article.id)
+        added = []
+        edited = []
+        merged = []
+        for id, row in self._rows.items():
+            stored = self._as_stored.get(id)
+            if row == stored:
+                continue
+            columns = row.columns()
             if stored is None or stored.article != row.article:  # else no worker needs to know
-                row.article = row.article._replace(seq=self._seqs[row.article.id])
-        if changed:
-            upsert = self._store.insert_or_replace(_TABLE)
-            self._db.execute(upsert, [row.columns() for row in changed])
-        self._forward_other_ids([row.article for row in changed if row.article.same_as])
+                columns["seq"] = self._seqs[id]
+            if stored is None:
+                added.append(columns)
+            else:
+                edited.append(columns | {"key": id})
+                if row.article.same_as:
+                    merged.append({"copy": id, "original": row.article.same_as})
+        for statement, values in (_ADD, added), (_EDIT, edited), (_FORWARD, merged):
+            if values:
+                self._db.execute(statement, values)
 
-    def _read(self, query: Select, column: Column, values: Sequence[str | int]) -> None:
-        for stored in rows_among(self._db, query, column, values):
-            if stored.id not in self._rows:
-                self._as_stored[stored.id] = ArticleRow.of(stored)
-                self._rows[stored.id] = replace(self._as_stored[stored.id])
+    def _read(self, query: Select, keys: Sequence[str | int]) -> None:
+        for start in range(0, len(keys), VALUES_PER_QUERY):
+            some = keys[start : start + VALUES_PER_QUERY]
+            for stored in self._db.execute(query, {"keys": some}):
+                row = ArticleRow.of(stored)
+                if row.article.id not in self._rows:
+                    self._as_stored[row.article.id] = row
+                    self._rows[row.article.id] = replace(row)
 
     def _set_page(self, row: ArticleRow, ambiguous: set[str]) -> None:
         stored = self._as_stored.get(row.article.id)
@@ -83,9 +107,9 @@ class ArticleBatch:
     def _pages_with_copies(self, asked: Sequence[ArticleRow]) -> Iterable[list[ArticleRow]]:
         """All the rows of each page that has a feed's copy."""
         pages = {row.page for row in asked if row.page is not None}
-        self._read(select(_TABLE).where(_TABLE.c.source == "feed"), _TABLE.c.page, list(pages))
+        self._read(_COPIES_BY_PAGE, list(pages))
         pages &= {row.page for row in self._rows.values() if row.source == "feed"}
-        self._read(select(_TABLE), _TABLE.c.page, list(pages))
+        self._read(_BY_PAGE, list(pages))
 
         rows_by_page = defaultdict(list)
         for row in self._rows.values():
@@ -102,17 +126,6 @@ class ArticleBatch:
         for row in original, *copies:
             self._seqs[row.article.id] = seq
 
-    def _forward_other_ids(self, merged: Sequence[StoredArticle]) -> None:
-        """Ids that stood for a merged copy now name its original, so `same_as` takes one step."""
-        if merged:
-            forward = (
-                _TABLE.update()
-                .where(_TABLE.c.same_as == bindparam("copy"))
-                .values(same_as=bindparam("original"))
-            )
-            pairs = [{"copy": copy.id, "original": copy.same_as} for copy in merged]
-            self._db.execute(forward, pairs)
-
 
 def copies_by_original(
     rows: Sequence[ArticleRow], among_feeds: bool
@@ -124,20 +137,14 @@ def copies_by_original(
     copies = [row for row in rows if row.source == "feed"]
     copies.sort(key=lambda row: row.article.seq or NEVER)
 
-    found: dict[str, tuple[ArticleRow, list[ArticleRow]]] = {}
+    index = PageIndex()
+    for row in originals:
+        index.add(row.article.id, row.article.url, row.article.market)
+    copies_by_id = defaultdict(list)
     for copy in copies:
-        original = _original_of(copy.article, originals)
-        if original is not None:
-            _, its_copies = found.setdefault(original.article.id, (original, []))
-            its_copies.append(copy)
+        original_id = index.find(copy.article.url, copy.article.market)
+        if original_id is not None:
+            copies_by_id[original_id].append(copy)
         elif among_feeds:
-            originals.append(copy)
-    return list(found.values())
-
-
-def _original_of(copy: StoredArticle, originals: Sequence[ArticleRow]) -> ArticleRow | None:
-    """One in the copy's own market, or else one where either names no market."""
-    on_page = [row for row in originals if is_same_page(row.article.url, copy.url)]
-    in_market = [row for row in on_page if row.article.market == copy.market]
-    in_any = [row for row in on_page if not row.article.market or not copy.market]
-    return next(iter(in_market + in_any), None)
+            index.add(copy.article.id, copy.article.url, copy.article.market)
+    return [(row, copies_by_id[row.article.id]) for row in rows if row.article.id in copies_by_id]

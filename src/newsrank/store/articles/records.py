@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from sqlalchemy import Row
 
@@ -62,6 +62,8 @@ class ArticleEdit(NamedTuple):
 class ArticleRow:
     """An article, with where its fields came from. Workers follow only the article."""
 
+    COLUMNS: ClassVar = (*StoredArticle._fields, "source", "put_fields", "as_of", "page")
+
     article: StoredArticle
     source: Source | None = None  # who gave it its id, if that is known
     put_fields: Sequence[str] = ()  # no feed changes these
@@ -70,17 +72,13 @@ class ArticleRow:
 
     @staticmethod
     def of(row: Row) -> "ArticleRow":
-        article = StoredArticle._make(getattr(row, name) for name in StoredArticle._fields)
-        as_of = ALWAYS if row.as_of is None else row.as_of
-        return ArticleRow(article, row.source, row.put_fields or (), as_of, row.page)
+        *fields, source, put_fields, as_of, page = row
+        as_of = ALWAYS if as_of is None else as_of
+        return ArticleRow(StoredArticle._make(fields), source, put_fields or (), as_of, page)
 
     def columns(self) -> dict[str, object]:
-        return self.article._asdict() | {
-            "source": self.source,
-            "put_fields": self.put_fields,
-            "as_of": self.as_of,
-            "page": self.page,
-        }
+        values = (*self.article, self.source, self.put_fields, self.as_of, self.page)
+        return dict(zip(self.COLUMNS, values, strict=True))
 
     def take_put(self, edit: ArticleEdit, time: int) -> None:
         self._arrive(time)
@@ -117,6 +115,10 @@ class ArticleRow:
         """A blank in a dataset erases nothing, and no dataset undoes a takedown."""
         if self._is_blank and self.source is None:
             self.source = "feed" if is_feed_id(given.id) else "dataset"
+            is_deleted = given.deleted or self.article.deleted
+            self.article = given._replace(born=given.published, deleted=is_deleted)
+            self.as_of = as_of
+            return
         is_newer = as_of >= self.as_of
         if given.deleted and (is_newer or self.source == "feed"):
             self._set(deleted=True)
@@ -174,4 +176,5 @@ class ArticleRow:
         self._set(**{name: getattr(other, name) for name in names})
 
     def _set(self, **values: object) -> None:
-        self.article = self.article._replace(**values)  # type: ignore[arg-type]
+        if values:
+            self.article = self.article._replace(**values)  # type: ignore[arg-type]
