@@ -94,6 +94,7 @@ def test_each_column_holds_what_its_name_says():
         Column.AGE_OF_LAST_READ: [6] * 4,
         Column.HOURS_SINCE_EVENT: [0.2] * 4,
         Column.HOURS_SINCE_VISIT: [3] * 4,
+        Column.HAS_MARKET: [0] * 4,
     }
     observed = observe(signals, now, readers=[0])
     for column in Column:

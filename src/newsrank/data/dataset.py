@@ -171,8 +171,7 @@ class Dataset:
 
     def _arrays(self) -> Iterator[Array]:
         """In a fixed order: saved models and studies hold fingerprints."""
-        for column in Events.COLUMNS:
-            yield getattr(self.events, column)
+        yield from self.events.columns.values()
         for split in self.splits.values():
             for column in Impressions.COLUMNS:
                 yield getattr(split, column)

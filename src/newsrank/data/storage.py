@@ -50,12 +50,11 @@ class DatasetFolder:
         return read_parquet(self._file(name))
 
     def write_events(self, events: Events) -> None:
-        columns = {name: getattr(events, name) for name in Events.COLUMNS}
-        self.write_table("events", pl.DataFrame(columns))
+        self.write_table("events", pl.DataFrame(events.columns))
 
     def read_events(self) -> Events:
         table = self.read_table("events")
-        columns = {name: table[name].to_numpy() for name in Events.COLUMNS}
+        columns = {name: table[name].to_numpy() for name in table.columns}
         return Events(**columns)
 
     def write_split(self, name: str, split: Impressions) -> None:

@@ -61,7 +61,7 @@ class Popular(Model[Settings]):
 
 
 class Recent(Model[SignalSettings]):
-    """The youngest first, by publication or else by first sight."""
+    """The youngest first, by their stated times or else by when they began to be seen."""
 
     protocol = "live"
     pairs_per_batch = 1 << 20

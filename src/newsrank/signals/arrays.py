@@ -5,14 +5,19 @@ from typing import NamedTuple
 
 from newsrank.core.ragged import Array
 
-ANONYMOUS_LOG = 0  # for all events without a reader; reader n has the log n + 1
+# The numbers of the logs
+ANONYMOUS_LOG = 0  # for the events that have neither a reader nor a request
+REQUEST_LOGS = 4096  # so many follow it. Anonymous requests share them, each under its own key.
+FIRST_READER_LOG = ANONYMOUS_LOG + 1 + REQUEST_LOGS
 
 # The bits of a log entry's flags
 KIND_BITS = 3  # SHOWN, CLICK or PAGEVIEW
 COUNTED = 4  # as an exposure or a click
 COUNTED_AS_READ = 8
+REPEAT = 16  # it continues a read
 
 SCRATCH_COLUMNS = 4
+SIGHTED_DAYS = 5  # the earliest that are kept of each article
 
 
 class Clock(IntEnum):
@@ -45,10 +50,15 @@ class State(NamedTuple):
     totals: Array  # [markets, Counter, half-lives]
     market: Array  # [articles]
     published: Array  # [articles]
-    first_seen: Array  # [articles]
+    updated: Array  # [articles]
+    sightings: Array  # [articles, SIGHTED_DAYS, Sighting]
+    first_seen: Array  # [articles]: what the sightings come to
+    is_confirmed: Array  # [articles]: whether two witnesses bear `first_seen` out
     tally: Array  # [articles, SCRATCH_COLUMNS]: scratch space, zero between calls
-    logs: Array  # [readers + 1, Extent]
+    logs: Array  # [FIRST_READER_LOG + readers, Extent]; each log is in time order
     log_time: Array  # [entries]
     log_article: Array  # [entries]
     log_flags: Array  # [entries]
+    log_request: Array  # [entries], or empty until events bring requests
+    log_length: Array  # likewise: the length of its list, as an impression is counted now
     queue: Array  # [instants, Queued], in time order

@@ -1,7 +1,7 @@
 """What each column of `Signals.observe` is. The table has a row per candidate.
 
 A row begins with the `Column`s. Then, for each half-life, it has the article's `Counter`s, and
-the same counters summed over the article's market.
+the same counters summed over all that the article's readers could be shown.
 """
 
 from dataclasses import dataclass
@@ -14,12 +14,12 @@ HALF_LIVES = (0.05, 0.2, 1.0, 6.0, 48.0)  # hours; the counters' usual ones
 
 
 class Column(IntEnum):
-    """The signals that don't decay. All but the age come from the reader's own log.
+    """The signals that don't decay. All but two come from the reader's own log.
 
     The hours since something that the log doesn't hold are the hours that a log remembers.
     """
 
-    AGE = 0  # hours since the article was published or first seen
+    AGE = 0  # hours since the article was updated or published, or else began to be seen
     TIMES_SHOWN = auto()
     TIMES_SHOWN_IN_VISIT = auto()
     HOURS_SINCE_SHOWN = auto()
@@ -28,6 +28,7 @@ class Column(IntEnum):
     AGE_OF_LAST_READ = auto()  # the age now of the article that the reader read last
     HOURS_SINCE_EVENT = auto()  # since the reader's last event of any kind
     HOURS_SINCE_VISIT = auto()  # since the end of the visit before this one
+    HAS_MARKET = auto()  # 1 if the article is for one market only
 
 
 class Counter(IntEnum):
@@ -52,7 +53,7 @@ def count_column(counter: int, life: int) -> int:
 
 @helper
 def total_column(counter: int, life: int) -> int:
-    """Where the same count over the article's whole market is."""
+    """Where the total is that the article's count is a share of."""
     return count_column(counter, life) + COUNTERS
 
 
@@ -81,5 +82,5 @@ class Observed:
         return self.table[:, count_column(counter, 0) :: _COLUMNS_PER_HALF_LIFE]
 
     def total(self, counter: Counter) -> Array:
-        """The same over all articles of the candidate's market."""
+        """The same over the candidate's market and of none; over all if it has none."""
         return self.table[:, total_column(counter, 0) :: _COLUMNS_PER_HALF_LIFE]

@@ -19,12 +19,16 @@ from numba.extending import register_jitable
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
-def kernel(nogil: bool = False) -> Callable[[Function], Function]:
-    """Compiles a function that Python calls, and caches it on disk."""
+def kernel(nogil: bool = False, allocates: bool = True) -> Callable[[Function], Function]:
+    """Compiles a function that Python calls, and caches it on disk.
+
+    One that `allocates` no array, nor lets its helpers, need not count references. With as many
+    arrays as the signals' state has, counting them takes most of a kernel's time.
+    """
 
     def compiled(function: Function) -> Function:
         function.__qualname__ += f"_{_digest(function.__module__)}"
-        return njit(cache=True, nogil=nogil, error_model="numpy")(function)
+        return njit(cache=True, nogil=nogil, error_model="numpy", _nrt=allocates)(function)
 
     return compiled
 

@@ -1,29 +1,43 @@
-"""Takes events into the readers' logs, and from there into the counters.
+"""Takes events into the logs, and from there into the counters.
 
 A log takes events at once. The shared counters take them once they are older than the cutoff. A
-counter holds each event's weight times 2 ** ((time - landmark) / half-life), so adding is all that
-an update does. A late event takes back what its reader's later events added, and they are counted
-again with it: that is why the order of arrival does not matter.
+late event takes back what its log's later events added, and they are counted again with it: that
+is why the order of arrival does not matter.
 
-An instant is the entries of one log that share a time, such as the articles of one list.
+An instant is the entries of one log that share a time.
 """
+
+from typing import NamedTuple
 
 from newsrank.core.ragged import Array
 from newsrank.core.time import DAY
-from newsrank.data.events import CLICK, SHOWN
+from newsrank.data.events import ANONYMOUS, CLICK, NO_REQUEST, SHOWN
+from newsrank.signals.ages import note_sighting
 from newsrank.signals.arrays import (
-    ANONYMOUS_LOG,
     COUNTED,
     COUNTED_AS_READ,
     KIND_BITS,
+    REPEAT,
     Clock,
     Extent,
     Queued,
     State,
 )
-from newsrank.signals.columns import COUNTERS, Counter
+from newsrank.signals.columns import Counter
 from newsrank.signals.compiling import helper, kernel
-from newsrank.signals.logs import clear_tally, find, open_gap, relocate, trim
+from newsrank.signals.counters import add_entry, add_instant, move_landmark
+from newsrank.signals.lists import measure_lists
+from newsrank.signals.logs import (
+    clear_tally,
+    find,
+    keeps_requests,
+    log_for,
+    open_gap,
+    reader_of,
+    relocate,
+    trim,
+)
+from newsrank.signals.reads import NO_ENTRY, flag_repeats, make_read_a_click
 
 # Within this window, one reader's events on one article count only so often.
 REPEAT_WINDOW = DAY
@@ -34,18 +48,26 @@ MAX_READS = 1
 MAX_DOUBLINGS = 256  # of a weight, before the landmark moves on to keep it from overflowing
 
 
-@kernel()
-def feed(
-    state: State, times: Array, readers: Array, articles: Array, kinds: Array, start: int
-) -> tuple[int, int]:
+class Incoming(NamedTuple):
+    """`Events`, as a kernel takes them."""
+
+    time: Array
+    user: Array
+    article: Array
+    kind: Array
+    request: Array  # empty unless the logs keep requests
+
+
+@kernel(allocates=False)
+def feed(state: State, events: Incoming, start: int) -> tuple[int, int]:
     """Takes the events from `start` on.
 
     Returns where it stopped and, if that was because the logs are full, how much room it needs.
     """
-    while start < len(times):
-        time = times[start]
-        log = readers[start] + 1
-        count = _instant_length(times, readers, start)
+    while start < len(events.time):
+        time = events.time[start]
+        log = _log_of_event(events, start)
+        count = _instant_length(events, start)
 
         size = state.logs[log, Extent.SIZE]
         if size + count > state.logs[log, Extent.ROOM]:
@@ -64,8 +86,11 @@ def feed(
         open_gap(state, log, place, count)
         for i in range(count):
             state.log_time[place + i] = time
-            state.log_article[place + i] = articles[start + i]
-            state.log_flags[place + i] = kinds[start + i]
+            state.log_article[place + i] = events.article[start + i]
+            state.log_flags[place + i] = events.kind[start + i]
+            if keeps_requests(state):
+                state.log_request[place + i] = events.request[start + i]
+        flag_repeats(state, log, place, place + count)
 
         if is_late:
             _count_again(state, log, time)
@@ -74,14 +99,14 @@ def feed(
     return start, 0
 
 
-@kernel()
+@kernel(allocates=False)
 def advance(state: State, cutoff: int) -> None:
     """Counts the queued instants before `cutoff`."""
     clock = state.clock
     if cutoff <= clock[Clock.CUTOFF]:
         return
-    if cutoff - clock[Clock.LANDMARK] > MAX_DOUBLINGS * state.half_lives.min():
-        _move_landmark(state, cutoff)
+    if cutoff - clock[Clock.LANDMARK] > MAX_DOUBLINGS * min(state.half_lives):
+        move_landmark(state, cutoff)
     while clock[Clock.QUEUE_START] < clock[Clock.QUEUE_END]:
         time = state.queue[clock[Clock.QUEUE_START], Queued.TIME]
         log = state.queue[clock[Clock.QUEUE_START], Queued.LOG]
@@ -93,21 +118,15 @@ def advance(state: State, cutoff: int) -> None:
     clock[Clock.CUTOFF] = cutoff
 
 
-@kernel()
+@kernel(allocates=False)
 def take_back(state: State, log: int, since: int) -> None:
     """Subtracts from the counters what a log's entries from `since` on have added."""
     start = find(state, log, since)
     counted_end = find(state, log, state.clock[Clock.CUTOFF])
     while start < counted_end:
         stop = find(state, log, state.log_time[start] + 1)
-        _add_instant(state, start, stop, -1.0)
+        add_instant(state, start, stop, -1.0)
         start = stop
-
-
-@helper
-def decay(state: State, life: int, time: int) -> float:
-    """What a counter is multiplied by to give its value at `time`."""
-    return 2.0 ** ((state.clock[Clock.LANDMARK] - time) / state.half_lives[life])
 
 
 @helper
@@ -121,9 +140,19 @@ def _count_again(state: State, log: int, since: int) -> None:
 
 
 @helper
-def _instant_length(times: Array, readers: Array, start: int) -> int:
+def _log_of_event(events: Incoming, index: int) -> int:
+    request = events.request[index] if len(events.request) else NO_REQUEST
+    return log_for(events.user[index], request)
+
+
+@helper
+def _instant_length(events: Incoming, start: int) -> int:
+    time = events.time[start]
+    log = _log_of_event(events, start)
     stop = start + 1
-    while stop < len(times) and times[stop] == times[start] and readers[stop] == readers[start]:
+    while stop < len(events.time) and events.time[stop] == time:
+        if _log_of_event(events, stop) != log:
+            break
         stop += 1
     return stop - start
 
@@ -141,27 +170,33 @@ def _enqueue(state: State, log: int, time: int) -> None:
     state.clock[Clock.QUEUE_END] += 1
 
 
-@helper
-def _move_landmark(state: State, time: int) -> None:
-    for life in range(len(state.half_lives)):
-        factor = decay(state, life, time)
-        for table in (state.counts, state.totals):
-            for row in range(len(table)):
-                for counter in range(COUNTERS):
-                    table[row, counter, life] *= factor
-    state.clock[Clock.LANDMARK] = time
-
-
-@helper
+@kernel(allocates=False)
 def _count_instant(state: State, log: int, start: int, stop: int) -> None:
-    """Flags the entries of one instant that are not repeats, and adds those to the counters."""
-    tally = state.tally  # per article and counter, the reader's events so far
+    """Adds the entries of one instant to the counters, but for repeats and those past a limit."""
     time = state.log_time[start]
-    has_reader = log != ANONYMOUS_LOG  # anonymous events are never repeats
-    window_start = find(state, log, time - REPEAT_WINDOW) if has_reader else start
+    reader = reader_of(log)
+    for entry in range(start, stop):
+        note_sighting(state, state.log_article[entry], reader, time)
+    _flag_counted(state, log, start, stop)
+    if keeps_requests(state):
+        measure_lists(state, log, start, stop)
+    add_instant(state, start, stop, 1.0)
+    for entry in range(start, stop):
+        if state.log_flags[entry] == CLICK | REPEAT:
+            _count_click_of_read(state, log, entry)
+
+
+@helper
+def _flag_counted(state: State, log: int, start: int, stop: int) -> None:
+    tally = state.tally  # per article and counter, the reader's events so far
+    has_reader = reader_of(log) != ANONYMOUS  # anonymous events have no limits
+    window_start = find(state, log, state.log_time[start] - REPEAT_WINDOW) if has_reader else start
     for entry in range(window_start, stop):
         article = state.log_article[entry]
         kind = state.log_flags[entry] & KIND_BITS
+        if state.log_flags[entry] & REPEAT:
+            state.log_flags[entry] = kind | REPEAT
+            continue
         if entry >= start:
             state.log_flags[entry] = _flags_for(
                 kind,
@@ -169,13 +204,27 @@ def _count_instant(state: State, log: int, start: int, stop: int) -> None:
                 clicks=tally[article, Counter.CLICKS],
                 reads=tally[article, Counter.READS],
             )
-            state.first_seen[article] = min(state.first_seen[article], time)
         if has_reader:
             tally[article, Counter.EXPOSURES] += kind == SHOWN
             tally[article, Counter.CLICKS] += kind == CLICK
             tally[article, Counter.READS] += kind != SHOWN
     clear_tally(state, window_start, stop)
-    _add_instant(state, start, stop, 1.0)
+
+
+@helper
+def _count_click_of_read(state: State, log: int, click: int) -> None:
+    """A read that began with a pageview counts as a click from now on, at its own time."""
+    read = make_read_a_click(state, log, click)
+    if read == NO_ENTRY:
+        return
+    earlier_clicks = 0
+    if reader_of(log) != ANONYMOUS:
+        for entry in range(find(state, log, state.log_time[read] - REPEAT_WINDOW), read):
+            is_click = (state.log_flags[entry] & (KIND_BITS | REPEAT)) == CLICK
+            earlier_clicks += is_click and state.log_article[entry] == state.log_article[read]
+    if earlier_clicks < MAX_CLICKS:
+        state.log_flags[read] |= COUNTED
+        add_entry(state, read, Counter.CLICKS, 1.0)
 
 
 @helper
@@ -189,33 +238,3 @@ def _flags_for(kind: int, exposures: int, clicks: int, reads: int) -> int:
     if kind != SHOWN and reads < MAX_READS:
         flags |= COUNTED_AS_READ
     return flags
-
-
-@helper
-def _add_instant(state: State, start: int, stop: int, sign: float) -> None:
-    """Adds the entries of one instant to the counters that their flags name, or subtracts them."""
-    counts = state.counts
-    totals = state.totals
-    list_length = 0
-    for entry in range(start, stop):
-        list_length += (state.log_flags[entry] & KIND_BITS) == SHOWN
-    since_landmark = state.log_time[start] - state.clock[Clock.LANDMARK]
-
-    for life in range(len(state.half_lives)):
-        weight = sign * 2.0 ** (since_landmark / state.half_lives[life])
-        list_weight = weight / max(list_length, 1)
-        for entry in range(start, stop):
-            article = state.log_article[entry]
-            market = state.market[article]
-            flags = state.log_flags[entry]
-            if flags & COUNTED and (flags & KIND_BITS) == SHOWN:
-                counts[article, Counter.EXPOSURES, life] += weight
-                totals[market, Counter.EXPOSURES, life] += weight
-                counts[article, Counter.LISTS, life] += list_weight
-                totals[market, Counter.LISTS, life] += list_weight
-            elif flags & COUNTED:
-                counts[article, Counter.CLICKS, life] += weight
-                totals[market, Counter.CLICKS, life] += weight
-            if flags & COUNTED_AS_READ:
-                counts[article, Counter.READS, life] += weight
-                totals[market, Counter.READS, life] += weight

@@ -1,14 +1,47 @@
-"""The readers' logs. Each is one stretch of the shared `log_` arrays, in time order."""
+"""The logs of readers and of anonymous requests. Each is one stretch of the `log_` arrays."""
 
 import numpy as np
 
 from newsrank.core.ragged import Array
 from newsrank.core.time import DAY
-from newsrank.signals.arrays import SCRATCH_COLUMNS, Clock, Extent, State
+from newsrank.data.events import ANONYMOUS, NO_REQUEST
+from newsrank.signals.arrays import (
+    ANONYMOUS_LOG,
+    FIRST_READER_LOG,
+    REQUEST_LOGS,
+    SCRATCH_COLUMNS,
+    Clock,
+    Extent,
+    State,
+)
 from newsrank.signals.compiling import helper, kernel
 
 MEMORY = 3 * DAY  # of a log
 MAX_LOG = 2048  # entries kept per log
+
+
+@helper
+def log_for(reader: int, request: int) -> int:
+    if reader != ANONYMOUS:
+        return FIRST_READER_LOG + reader
+    if request > NO_REQUEST:
+        return ANONYMOUS_LOG + 1 + request % REQUEST_LOGS
+    return ANONYMOUS_LOG
+
+
+@helper
+def reader_of(log: int) -> int:
+    return log - FIRST_READER_LOG if log >= FIRST_READER_LOG else ANONYMOUS
+
+
+@helper
+def keeps_requests(state: State) -> bool:
+    return len(state.log_request) > 0
+
+
+@helper
+def request_of(state: State, entry: int) -> int:
+    return state.log_request[entry] if keeps_requests(state) else NO_REQUEST
 
 
 @helper
@@ -59,6 +92,9 @@ def _move(state: State, source: int, target: int, count: int) -> None:
         state.log_time[target + i] = state.log_time[source + i]
         state.log_article[target + i] = state.log_article[source + i]
         state.log_flags[target + i] = state.log_flags[source + i]
+        if keeps_requests(state):
+            state.log_request[target + i] = state.log_request[source + i]
+            state.log_length[target + i] = state.log_length[source + i]
 
 
 @helper

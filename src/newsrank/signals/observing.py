@@ -1,17 +1,23 @@
 """Works out the columns that `columns` declares, from the counters and from the reader's log."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from newsrank.core.ragged import Array
-from newsrank.core.time import HOUR, MINUTE, NEVER
-from newsrank.data.events import SHOWN
-from newsrank.signals.arrays import ANONYMOUS_LOG, KIND_BITS, Clock, State
+from newsrank.core.time import HOUR, MINUTE
+from newsrank.data.events import ANONYMOUS, SHOWN
+from newsrank.data.meanings import NO_MARKET, audience_total
+from newsrank.signals.ages import birth
+from newsrank.signals.arrays import FIRST_READER_LOG, KIND_BITS, REPEAT, Clock, State
 from newsrank.signals.columns import COUNTERS, Column, count_column, total_column
 from newsrank.signals.compiling import helper, kernel
-from newsrank.signals.counting import advance, decay
+from newsrank.signals.counters import decay
+from newsrank.signals.counting import advance
 from newsrank.signals.logs import MAX_LOG, MEMORY, clear_tally, find
+
+helper(audience_total)
 
 VISIT_GAP = 30 * MINUTE  # a pause this long ends a visit
 ROUNDING = 1e-9  # a count below this is what taking events back has left
@@ -26,7 +32,16 @@ class Tally(IntEnum):
     READ = 3
 
 
-@kernel(nogil=True)
+class Scratch(NamedTuple):
+    audiences: Array  # in the shape of the markets' totals
+    read_times: Array  # [MAX_LOG]
+
+    @staticmethod
+    def for_state(state: State) -> "Scratch":
+        return Scratch(np.empty_like(state.totals), np.empty(MAX_LOG, np.int64))
+
+
+@kernel(nogil=True, allocates=False)
 def observe(
     state: State,
     delay: int,
@@ -34,6 +49,7 @@ def observe(
     readers: Array,
     offsets: Array,
     candidates: Array,
+    scratch: Scratch,
     table: Array,
 ) -> None:
     """Fills `table` with a row per candidate. The requests come in time order."""
@@ -43,56 +59,53 @@ def observe(
         rows = table[offsets[request] : offsets[request + 1]]
 
         advance(state, time - delay)
-        _observe_counters(state, articles, rows)
-        _observe_ages(state, time, articles, rows)
+        _observe_counters(state, articles, scratch.audiences, rows)
+        _observe_articles(state, time, articles, rows)
 
-        start, stop = _recent_entries(state, readers[request] + 1, time)
+        start, stop = _recent_entries(state, readers[request], time)
         _observe_exposures(state, start, stop, time, articles, rows)
-        _observe_reads(state, start, stop, time, articles, rows)
-        _observe_visits(state.log_time[start:stop], time, rows)
+        _observe_reads(state, start, stop, time, articles, scratch, rows)
+        _observe_visits(state, start, stop, time, rows)
         clear_tally(state, start, stop)
 
 
-@kernel()
-def births(state: State, time: int) -> Array:
-    born = np.empty(len(state.market), np.int64)
+@kernel(allocates=False)
+def births(state: State, time: int, born: Array) -> None:
     for article in range(len(born)):
-        born[article] = _birth(state, article, time)
-    return born
+        born[article] = birth(state, article, time)
 
 
 @helper
-def _birth(state: State, article: int, time: int) -> int:
-    """When an article was published or first seen, as far as is known at `time`; else NEVER."""
-    published = state.published[article]
-    known = published if published <= time else NEVER
-    return min(known, state.first_seen[article])
-
-
-@helper
-def _observe_counters(state: State, articles: Array, rows: Array) -> None:
+def _observe_counters(state: State, articles: Array, audiences: Array, rows: Array) -> None:
     for life in range(len(state.half_lives)):
+        for counter in range(COUNTERS):
+            totals = state.totals[:, counter, life]
+            for market in range(len(totals)):
+                audiences[market, counter, life] = audience_total(totals, market)
+
         factor = decay(state, life, state.clock[Clock.CUTOFF])
         for i, article in enumerate(articles):
             market = state.market[article]
             for counter in range(COUNTERS):
                 count = state.counts[article, counter, life] * factor
-                total = state.totals[market, counter, life] * factor
+                total = audiences[market, counter, life] * factor
                 rows[i, count_column(counter, life)] = count if count > ROUNDING else 0
                 rows[i, total_column(counter, life)] = total if total > ROUNDING else 0
 
 
 @helper
-def _observe_ages(state: State, time: int, articles: Array, rows: Array) -> None:
+def _observe_articles(state: State, time: int, articles: Array, rows: Array) -> None:
     for i, article in enumerate(articles):
-        age = max(time - _birth(state, article, time), 0)
+        age = max(time - birth(state, article, time), 0)
         rows[i, Column.AGE] = age / HOUR
+        rows[i, Column.HAS_MARKET] = state.market[article] != NO_MARKET
 
 
 @helper
-def _recent_entries(state: State, log: int, time: int) -> tuple[int, int]:
+def _recent_entries(state: State, reader: int, time: int) -> tuple[int, int]:
     """The entries that a reader's log remembers from before `time`."""
-    if log <= ANONYMOUS_LOG or log >= len(state.logs):
+    log = FIRST_READER_LOG + reader
+    if reader == ANONYMOUS or log >= len(state.logs):
         return 0, 0
     start = find(state, log, time - MEMORY)
     stop = find(state, log, time)
@@ -122,15 +135,16 @@ def _observe_exposures(
 
 @helper
 def _observe_reads(
-    state: State, start: int, stop: int, time: int, articles: Array, rows: Array
+    state: State, start: int, stop: int, time: int, articles: Array, scratch: Scratch, rows: Array
 ) -> None:
     tally = state.tally
-    first_read_times = np.empty(stop - start, np.int64)  # one per article that was read
+    first_read_times = scratch.read_times  # one per article that was read
     articles_read = 0
     last_read_time = time
     last_read_birth = time
     for entry in range(start, stop):
-        if (state.log_flags[entry] & KIND_BITS) == SHOWN:
+        flags = state.log_flags[entry]
+        if (flags & KIND_BITS) == SHOWN or flags & REPEAT:
             continue
         article = state.log_article[entry]
         read_time = state.log_time[entry]
@@ -138,31 +152,34 @@ def _observe_reads(
             tally[article, Tally.READ] = 1
             first_read_times[articles_read] = read_time
             articles_read += 1
-        birth = min(_birth(state, article, time), read_time)
+        born = min(birth(state, article, time), read_time)
         if read_time == last_read_time:  # the youngest counts, in whatever order they arrived
-            birth = max(birth, last_read_birth)
+            born = max(born, last_read_birth)
         last_read_time = read_time
-        last_read_birth = birth
+        last_read_birth = born
 
     first_read_times = first_read_times[:articles_read]
     for i, article in enumerate(articles):
-        read_before_birth = np.searchsorted(first_read_times, _birth(state, article, time))
+        read_before_birth = np.searchsorted(first_read_times, birth(state, article, time))
         rows[i, Column.READ] = tally[article, Tally.READ]
         rows[i, Column.READS_SINCE_BIRTH] = articles_read - read_before_birth
         rows[i, Column.AGE_OF_LAST_READ] = (time - last_read_birth) / HOUR
 
 
 @helper
-def _observe_visits(event_times: Array, time: int, rows: Array) -> None:
-    since_event = time - event_times[-1] if len(event_times) else MEMORY
-
+def _observe_visits(state: State, start: int, stop: int, time: int, rows: Array) -> None:
+    since_event = MEMORY
     since_visit = MEMORY
     visit_start = time
-    for entry in range(len(event_times) - 1, -1, -1):
-        if visit_start - event_times[entry] >= VISIT_GAP:
-            since_visit = time - event_times[entry]
+    for entry in range(stop - 1, start - 1, -1):
+        if state.log_flags[entry] & REPEAT:
+            continue
+        event_time = state.log_time[entry]
+        since_event = min(since_event, time - event_time)
+        if visit_start - event_time >= VISIT_GAP:
+            since_visit = time - event_time
             break
-        visit_start = event_times[entry]
+        visit_start = event_time
 
     for i in range(len(rows)):
         rows[i, Column.HOURS_SINCE_EVENT] = since_event / HOUR

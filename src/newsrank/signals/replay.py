@@ -79,9 +79,11 @@ class Replay:
 
 def _describe_articles(signals: Signals, data: Dataset) -> None:
     articles = data.articles
-    markets = IdIndex(pl.Series(list(data.markets))).add(articles["market"])
-    published = articles["published"].dt.epoch("us").fill_null(NEVER).to_numpy()
-    signals.describe(np.arange(len(articles)), markets, published)
+    markets = IdIndex(pl.Series([""])).add(articles["market"])  # the blank one is NO_MARKET
+    times = articles.select(pl.col("published", "updated").dt.epoch("us").fill_null(NEVER))
+    published = times["published"].to_numpy()
+    updated = times["updated"].to_numpy()
+    signals.describe(np.arange(len(articles)), markets, published, updated)
 
 
 def _time_after(times: Array, start: int, count: int) -> int:

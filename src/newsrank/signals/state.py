@@ -6,9 +6,18 @@ import numpy as np
 
 from newsrank.core.ragged import Array, Ragged, for_kernel, grown, offsets_of
 from newsrank.core.time import ALWAYS, HOUR, NEVER, SECOND
-from newsrank.data.events import Events
-from newsrank.signals import counting, logs, observing
-from newsrank.signals.arrays import ANONYMOUS_LOG, SCRATCH_COLUMNS, Clock, Extent, Queued, State
+from newsrank.data.events import ANONYMOUS, Events
+from newsrank.data.meanings import Sighting
+from newsrank.signals import counters, counting, logs, observing
+from newsrank.signals.arrays import (
+    FIRST_READER_LOG,
+    SCRATCH_COLUMNS,
+    SIGHTED_DAYS,
+    Clock,
+    Extent,
+    Queued,
+    State,
+)
 from newsrank.signals.columns import COUNTERS, HALF_LIVES, Counter, row_length
 
 DELAY = 60.0  # seconds
@@ -20,7 +29,8 @@ SPARE_ENTRIES = 4096  # when the logs grow
 class Signals:
     """What has been shown and read: counters per article and market, and a short log per reader.
 
-    Articles, markets and readers are numbers from 0, and times are microseconds since 1970.
+    Articles, markets and readers are numbers from 0, and times are microseconds since 1970. The
+    articles of the market 0 are for the readers of all markets.
 
     Args:
         half_lives: The hours after which an event counts half. Each has its own counters.
@@ -46,12 +56,17 @@ class Signals:
             totals=np.zeros((1, COUNTERS, len(half_lives))),
             market=np.zeros(0, np.int32),
             published=np.zeros(0, np.int64),
+            updated=np.zeros(0, np.int64),
+            sightings=np.zeros((0, SIGHTED_DAYS, len(Sighting)), np.int64),
             first_seen=np.zeros(0, np.int64),
+            is_confirmed=np.zeros(0, bool),
             tally=np.zeros((0, SCRATCH_COLUMNS), np.int32),
-            logs=np.zeros((1, len(Extent)), np.int64),
+            logs=np.zeros((FIRST_READER_LOG, len(Extent)), np.int64),
             log_time=np.zeros(0, np.int64),
             log_article=np.zeros(0, np.int32),
             log_flags=np.zeros(0, np.int8),
+            log_request=np.zeros(0, np.int64),
+            log_length=np.zeros(0, np.int16),
             queue=np.zeros((0, len(Queued)), np.int64),
         )
 
@@ -71,8 +86,10 @@ class Signals:
         """The latest time that was asked about."""
         return int(self.state.clock[Clock.CUTOFF]) + self.delay
 
-    def describe(self, articles: Array, markets: Array, published: Array) -> None:
-        """Sets distinct articles' markets and publication times, before or after their events."""
+    def describe(
+        self, articles: Array, markets: Array, published: Array, updated: Array | int = NEVER
+    ) -> None:
+        """Sets distinct articles' markets and stated times, before or after their events."""
         self._reserve_articles(articles)
         self._reserve_markets(markets)
         state = self.state
@@ -82,19 +99,31 @@ class Signals:
         np.add.at(state.totals, markets[moves], state.counts[moved])
         state.market[articles] = markets
         state.published[articles] = published
+        state.updated[articles] = updated
+
+    def merge_articles(self, copy: int, original: int) -> None:
+        """Gives one article all that has happened to another, which turned out to be the same."""
+        self._reserve_articles(np.array([copy, original]))
+        state = self.state
+        state.totals[state.market[copy]] -= state.counts[copy]
+        state.totals[state.market[original]] += state.counts[copy]
+        state.counts[original] += state.counts[copy]
+        state.counts[copy] = 0
+        state.log_article[state.log_article == copy] = original
 
     def feed(self, events: Events) -> None:
         """Takes events of any time, in any order. None is seen before its time."""
         self._reserve_articles(events.article)
         self._reserve_readers(events.user)
         self._reserve_queue(len(events))
-        times = for_kernel(events.time)
-        readers = for_kernel(events.user)
-        articles = for_kernel(events.article)
-        kinds = for_kernel(events.kind)
+        if events.request is not None:
+            self._keep_requests()
+        requests = events.requests if logs.keeps_requests(self.state) else np.empty(0, np.int64)
+        columns = (events.time, events.user, events.article, events.kind, requests)
+        incoming = counting.Incoming._make(map(for_kernel, columns))
         done = 0
         while done < len(events):
-            done, room_needed = counting.feed(self.state, times, readers, articles, kinds, done)
+            done, room_needed = counting.feed(self.state, incoming, done)
             if room_needed:
                 for_the_rest = 2 * (len(events) - done) + len(self.state.logs)
                 self._compact_logs(spare=room_needed + for_the_rest + SPARE_ENTRIES)
@@ -124,26 +153,29 @@ class Signals:
             for_kernel(readers, np.int64),
             for_kernel(candidates.offsets, np.int64),
             for_kernel(candidates.values, np.int64),
+            observing.Scratch.for_state(self.state),
             table,
         )
         return table
 
     def births(self, time: int) -> Array:
-        """When each article was published or first seen; NEVER if neither by `time`."""
-        return observing.births(self.state, time)
+        """What each article's age runs from at `time`; NEVER if it is undated and unseen."""
+        born = np.empty(len(self.state.market), np.int64)
+        observing.births(self.state, time, born)
+        return born
 
     def trend(self, articles: Array, hours: float) -> Array:
         """Reads, decayed with the half-life nearest to `hours`."""
         state = self.state
         distances = np.abs(np.log(state.half_lives / (hours * HOUR)))
         life = int(distances.argmin())
-        factor = counting.decay(state, life, state.clock[Clock.CUTOFF])
+        factor = counters.decay(state, life, state.clock[Clock.CUTOFF])
         return np.maximum(state.counts[articles, Counter.READS, life] * factor, 0)
 
     def erase(self, reader: int) -> None:
         """Forgets a reader's log, and takes back what it added to the counters."""
-        log = reader + 1
-        if log <= ANONYMOUS_LOG or log >= len(self.state.logs):
+        log = FIRST_READER_LOG + reader
+        if reader == ANONYMOUS or log >= len(self.state.logs):
             return
         counting.take_back(self.state, log, ALWAYS)
         self.state.logs[log] = 0
@@ -155,7 +187,7 @@ class Signals:
     def remembered_readers(self) -> Array:
         """The readers whose logs have entries that have not expired."""
         _, sizes = logs.remembered(self.state)
-        return np.flatnonzero(sizes[ANONYMOUS_LOG + 1 :])
+        return np.flatnonzero(sizes[FIRST_READER_LOG:])
 
     def arrays(self) -> dict[str, Array]:
         """A copy of the whole state, for `restore`."""
@@ -190,7 +222,10 @@ class Signals:
                 counts=grown(state.counts, size),
                 market=grown(state.market, size),
                 published=grown(state.published, size, NEVER),
+                updated=grown(state.updated, size, NEVER),
+                sightings=grown(state.sightings, size, NEVER),
                 first_seen=grown(state.first_seen, size, NEVER),
+                is_confirmed=grown(state.is_confirmed, size),
                 tally=grown(state.tally, size),
             )
 
@@ -199,8 +234,18 @@ class Signals:
         self.state = self.state._replace(totals=grown(self.state.totals, size))
 
     def _reserve_readers(self, readers: Array) -> None:
-        last_log = int(readers.max(initial=0)) + 1
+        last_log = FIRST_READER_LOG + int(readers.max(initial=0))
         self.state = self.state._replace(logs=grown(self.state.logs, last_log + 1))
+
+    def _keep_requests(self) -> None:
+        """Gives the logs their last two columns, which a log without request ids is spared."""
+        if not logs.keeps_requests(self.state):
+            self._compact_logs(spare=SPARE_ENTRIES)
+            entries = len(self.state.log_time)
+            self.state = self.state._replace(
+                log_request=grown(self.state.log_request, entries),
+                log_length=grown(self.state.log_length, entries),
+            )
 
     def _reserve_queue(self, instants: int) -> None:
         clock = self.state.clock
@@ -217,7 +262,10 @@ class Signals:
         offsets = offsets_of(sizes)
         kept = offsets[-1]
         length = kept + spare + kept // 2 if spare else kept
-        for name in ("log_time", "log_article", "log_flags"):  # in turn, to hold one copy at most
+        names = ["log_time", "log_article", "log_flags"]
+        if logs.keeps_requests(self.state):
+            names += ["log_request", "log_length"]
+        for name in names:  # in turn, to hold one copy at most
             packed = np.zeros(length, getattr(self.state, name).dtype)
             logs.pack(getattr(self.state, name), starts, sizes, packed)
             self.state = self.state._replace(**{name: packed})

@@ -150,7 +150,7 @@ def _fill_visits(observed: Array, row: Array) -> None:
 def _fill_shares_and_rises(
     observed: Array, counter: Counter, row: Array, shares: Input, rises: Input
 ) -> None:
-    """The log of the article's share of its market's count, and its lead over the next slower."""
+    """The log of the article's share among its audience, and its lead over the next slower."""
     for life in range(_LIVES):
         count = observed[count_column(counter, life)]
         total = observed[total_column(counter, life)]

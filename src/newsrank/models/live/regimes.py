@@ -7,7 +7,7 @@ import numpy as np
 from newsrank.core.ragged import Array, for_kernel
 from newsrank.data.requests import Requests
 from newsrank.models.live.inputs import GROUP_NEEDS, GROUPS, Group, Needs
-from newsrank.signals.columns import COUNTERS, HALF_LIVES, Counter, total_column
+from newsrank.signals.columns import COUNTERS, HALF_LIVES, Column, Counter, total_column
 from newsrank.signals.compiling import helper, kernel
 
 MIN_EVENTS = 5  # at a half-life of six hours
@@ -76,9 +76,18 @@ def _possible_regimes(observed: Array, offsets: Array, prefer_exposures: bool) -
 
 @helper
 def _market_totals(rows: Array) -> Array:
-    """[Counter, half-lives]: the most in any row, as an unknown article has no market's totals."""
+    """[Counter, half-lives]: those of the busiest market among the candidates'.
+
+    An article of no market has the totals of all, which would hide that one's feed has stalled.
+    """
+    has_market = False
+    for i in range(len(rows)):
+        has_market |= rows[i, Column.HAS_MARKET] > 0
+
     totals = np.zeros((COUNTERS, _LIVES), np.float32)
     for i in range(len(rows)):
+        if has_market and not rows[i, Column.HAS_MARKET]:
+            continue
         for life in range(_LIVES):
             for counter in range(COUNTERS):
                 total = rows[i, total_column(counter, life)]

@@ -1,26 +1,32 @@
 """What readers have done: their histories, and the signals that their events feed."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from enum import IntEnum
 
 import numpy as np
 
-from newsrank.core.hashing import hash_id
 from newsrank.core.ragged import Array, Ragged
 from newsrank.data.events import ANONYMOUS, SHOWN, Events
-from newsrank.data.formats.tables.visits import RELOAD
+from newsrank.data.meanings import continues_read, longest_pause, request_keys
 from newsrank.serving.state.articles import ArticleIndex
 from newsrank.signals.state import Signals
 from newsrank.store.events import StoredEvent
 
 MAX_HISTORY = 1000
 MAX_WAITING = 500_000  # instants; past it, the counters move on without a request to move them
-# An anonymous read is filed under a stand-in reader that its request id picks, so that its
-# repeats count once too.
-STAND_IN_READERS = 1 << 16
 
-# The columns of a reader's reads, which are in the order of TIME.
-TIME, ARTICLE, RECEIVED = range(3)
-NO_READS = np.empty((0, 3), np.int64)
+
+class Read(IntEnum):
+    """The columns of a reader's reads, which are in the order of TIME."""
+
+    TIME = 0  # of its first event
+    LAST_TIME = 1
+    ARTICLE = 2
+    RECEIVED = 3  # of the event that the store will keep longest
+
+
+NO_READS = np.empty((0, len(Read)), np.int64)
 
 
 class ReaderState:
@@ -55,8 +61,8 @@ class ReaderState:
     def history(self, number: int, before: int) -> Array:
         """The articles that a reader read before then, the oldest first."""
         reads = self.reads.get(number, NO_READS)
-        end = np.searchsorted(reads[:, TIME], before)
-        history = reads[:end, ARTICLE].astype(np.int32)
+        end = np.searchsorted(reads[:, Read.TIME], before)
+        history = reads[:end, Read.ARTICLE].astype(np.int32)
         if self._is_seeded(number):
             return np.concatenate([self.seeded_histories[number], history])
         return history
@@ -65,10 +71,25 @@ class ReaderState:
         return 0 <= number < len(self.seeded_histories)
 
     def describe_articles(self, rows: Array) -> None:
-        """Tells the signals these articles' markets and births."""
+        """Tells the signals these articles' markets and stated times."""
+        for copy, original in self.articles.take_merged_rows().items():
+            self._merge_articles(copy, original)
         columns = self.articles.columns
         for signals in self.signals.values():
-            signals.describe(rows, columns.market[rows], columns.born[rows])
+            signals.describe(rows, columns.market[rows], columns.born[rows], columns.updated[rows])
+
+    def _merge_articles(self, copy: int, original: int) -> None:
+        for signals in self.signals.values():
+            signals.merge_articles(copy, original)
+        seeded = self.seeded_histories.values
+        seeded[seeded == copy] = original
+        for number, reads in self.reads.items():
+            is_of_copy = reads[:, Read.ARTICLE] == copy
+            if is_of_copy.any():
+                merged = reads[~is_of_copy]
+                for time, last_time, _, received in reads[is_of_copy].tolist():
+                    merged = _with_read(merged, time, last_time, original, received)
+                self.reads[number] = merged
 
     def feed_signals(self, events: Events, advance_to: int | None = None) -> None:
         for signals in self.signals.values():
@@ -79,38 +100,28 @@ class ReaderState:
                 signals.advance(int(events.time[0]))
 
     def add_events(self, stored: Sequence[StoredEvent]) -> None:
-        numbers = [self._number_of_event(event) for event in stored]
+        numbers = [self._number_of(event.reader) for event in stored]
         rows = self.articles.add([event.article for event in stored])
         times = [event.time for event in stored]
         kinds = [event.kind for event in stored]
         events = Events.of(times, numbers, rows, kinds)
-        by_time_then_reader = np.lexsort((events.user, events.time))
-        self.feed_signals(events.take(by_time_then_reader))
+        events = replace(events, request=self._request_keys(stored, events.user))
+        list_by_list = np.lexsort((events.requests, events.user, events.time))
+        self.feed_signals(events.take(list_by_list))
         for event, number, row in zip(stored, numbers, rows, strict=True):
             if event.reader and event.kind != SHOWN:
-                self._add_read(number, row, event)
+                reads = self.reads.get(number, NO_READS)
+                self.reads[number] = _with_read(reads, event.time, event.time, row, event.received)
         self.last_received = stored[-1].received
 
-    def _number_of_event(self, event: StoredEvent) -> int:
-        if event.reader:
-            return self.number_for(self.key_of(event.reader))
-        if event.request_id and event.kind != SHOWN:
-            return self.number_for(hash_id(event.request_id) % STAND_IN_READERS)
-        return ANONYMOUS
+    def _number_of(self, reader: str | None) -> int:
+        return self.number_for(self.key_of(reader)) if reader else ANONYMOUS
 
-    def _add_read(self, number: int, row: int, event: StoredEvent) -> None:
-        """Reads of one article that are close in time are one read, at the earliest time."""
-        reads = self.reads.get(number, NO_READS)
-        is_close = np.abs(reads[:, TIME] - event.time) <= RELOAD
-        is_same_read = is_close & (reads[:, ARTICLE] == row)
-        if is_same_read.any():
-            if reads[is_same_read, TIME].min() <= event.time:
-                return
-            reads = reads[~is_same_read]
-        place = np.searchsorted(reads[:, TIME], event.time, "right")
-        new_read = [event.time, row, event.received]
-        reads = np.concatenate([reads[:place], [new_read], reads[place:]])
-        self.reads[number] = reads[-MAX_HISTORY:]
+    def _request_keys(self, stored: Sequence[StoredEvent], users: Array) -> Array:
+        ids = [event.request_id or "" for event in stored]
+        hash_by_id = {id: self.key_of(id) for id in set(ids)}
+        hashes = np.array([hash_by_id[id] for id in ids], np.int64)
+        return request_keys(users, np.array([id != "" for id in ids]), hashes)
 
     def erase(self, key: int) -> None:
         self.erased_keys.add(key)
@@ -125,12 +136,12 @@ class ReaderState:
 
     def expire(self, before: int) -> bool:
         """Forgets the reads received before then, and returns whether there were any."""
-        earliest = np.concatenate([NO_READS, *self.reads.values()])[:, RECEIVED].min(initial=before)
-        if earliest >= before:
+        all_reads = np.concatenate([NO_READS, *self.reads.values()])
+        if all_reads[:, Read.RECEIVED].min(initial=before) >= before:
             return False
         remaining = {}
         for number, reads in self.reads.items():
-            recent = reads[reads[:, RECEIVED] >= before]
+            recent = reads[reads[:, Read.RECEIVED] >= before]
             if len(recent):
                 remaining[number] = recent
         self.reads = remaining
@@ -145,3 +156,25 @@ class ReaderState:
             for key, number in self.numbers.items()
             if number in self.reads or number in in_signals or self._is_seeded(number)
         }
+
+
+def _with_read(reads: Array, time: int, last_time: int, article: int, received: int) -> Array:
+    """The new read may join one that is there. If it comes late, it may join two into one."""
+    of_article = np.flatnonzero(reads[:, Read.ARTICLE] == article)
+    if len(of_article):
+        before_start = reads[of_article, Read.TIME] - last_time
+        after_end = time - reads[of_article, Read.LAST_TIME]
+        pauses = np.maximum(before_start, after_end)
+        joined = of_article[continues_read(pauses, longest_pause(is_anonymous=False))]
+        time = reads[joined, Read.TIME].min(initial=time)
+        last_time = reads[joined, Read.LAST_TIME].max(initial=last_time)
+        received = reads[joined, Read.RECEIVED].max(initial=received)
+        if len(joined) and reads[joined[0], Read.TIME] == time:  # it keeps its place among ties
+            reads = np.delete(reads, joined[1:], axis=0)
+            reads[joined[0]] = [time, last_time, article, received]
+            return reads
+        reads = np.delete(reads, joined, axis=0)
+
+    place = np.searchsorted(reads[:, Read.TIME], time, "right")
+    read = [time, last_time, article, received]
+    return np.concatenate([reads[:place], [read], reads[place:]])[-MAX_HISTORY:]

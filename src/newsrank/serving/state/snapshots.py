@@ -15,7 +15,7 @@ from newsrank.signals.state import Signals
 from newsrank.store.database import Database
 from newsrank.store.snapshots import Snapshot, load_snapshot, save_snapshot
 
-FORMAT = 1
+FORMAT = 2  # a worker that finds another format works the state out from the log again
 
 
 class Snapshots:
