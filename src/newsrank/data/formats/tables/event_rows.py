@@ -75,7 +75,7 @@ def parse_events(
     reason = "events whose date doesn't fit --date-order"
     rows = report.drop_unusable("events", rows, pl.col("time").is_null(), reason)
     reason = "events dated far from the rest of the log"
-    rows = report.drop_unusable("events", rows, _is_far_from_bulk(pl.col("time")), reason)
+    rows = report.drop_unusable("events", rows, is_far_from_bulk(pl.col("time")), reason)
 
     ids = coders["article"].column(rows["article"])
     urls = coders["url"].column(rows["url"])
@@ -155,7 +155,7 @@ def _hashed(role: str) -> pl.Expr:
     return pl.when(pl.col(role).is_not_null()).then(pl.col(role).hash())
 
 
-def _is_far_from_bulk(time: pl.Expr) -> pl.Expr:
+def is_far_from_bulk(time: pl.Expr) -> pl.Expr:
     low, high = BULK_QUANTILES
     earliest = time.quantile(low, "higher") - MAX_BEFORE_BULK
     latest = time.quantile(high, "lower") + MAX_AFTER_BULK

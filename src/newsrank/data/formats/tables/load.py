@@ -2,25 +2,21 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import polars as pl
 
 from newsrank.core.errors import UserError
-from newsrank.core.ragged import Array
 from newsrank.data.assemble import DatasetBuilder
 from newsrank.data.dataset import Dataset
-from newsrank.data.events import SHOWN, Events
+from newsrank.data.events import SHOWN
 from newsrank.data.formats.tables import visits
 from newsrank.data.formats.tables.article_rows import parse_articles
 from newsrank.data.formats.tables.columns import ColumnMatcher
 from newsrank.data.formats.tables.event_rows import parse_events
-from newsrank.data.formats.tables.report import ImportReport, LogKind, Report
+from newsrank.data.formats.tables.exact import ExactLog
+from newsrank.data.formats.tables.report import Report
 from newsrank.data.formats.tables.sources import Sources, TableReader
-from newsrank.data.formats.tables.splits import split_by_time
 from newsrank.data.formats.tables.time_spellings import DateOrder
 from newsrank.data.formats.tables.times import TimeOptions
-
-MIN_LISTED_SHARE = 0.02  # of the reads; with fewer in logged lists, the log counts as clicks only
 
 
 def load_tables(
@@ -96,66 +92,16 @@ def load_tables(
     if has_type_column and rows["kind"].null_count() < len(rows):
         rows = report.drop_unusable("events", rows, pl.col("kind").is_null(), "events with no type")
     rows = visits.distinct_events(visits.resolve_views(rows), report)
-    reads = visits.distinct_reads(rows, report)
-    candidates, clicks_only = _candidates(rows, reads)
-    timeline = _timeline(rows, reads)
-    del rows  # the largest frame, and the next steps need the room
-
-    markets = sorted(set(builder.articles["market"]) - {""}) or [""]
-    logs = split_by_time(candidates, _article_markets(builder, markets), clicks_only, test_days)
-    summary = ImportReport(
-        log=_log_kind(clicks_only, has_type_column),
-        timezone=time_options.zone,
-        columns=matcher.used,
-        rows_read=report.rows_read,
-        dropped=report.dropped,
-        noted=report.noted,
-    )
-    languages = dict.fromkeys(markets, language or "")
-    return builder.dataset(logs, timeline, markets=languages, source="tables", report=dict(summary))
-
-
-def _candidates(events: pl.DataFrame, reads: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
-    """The lists to learn from, and whether they are only the reads, for want of logged lists."""
-    if reads["pinned"].all():  # which holds too if there are no reads
+    if rows["pinned"].filter(rows["kind"] != SHOWN).all():  # which holds too with no reads
         raise UserError(
             "The log has no click and no pageview, so there is nothing to learn. "
             "Export those events too."
         )
-    logged = visits.logged_candidates(events)
-    offers_a_choice = pl.len().over("list") > 1
-    listed_clicks = logged.filter(offers_a_choice)["label"].sum()
-    if listed_clicks < MIN_LISTED_SHARE * len(reads):
-        return visits.reads_as_candidates(reads), True
-    return logged, False
+    log = ExactLog(builder, rows, report)
+    del rows  # the largest frame, and the next steps need the room
 
-
-def _timeline(events: pl.DataFrame, reads: pl.DataFrame) -> Events:
-    """Every impression and every read, in time order."""
-    impressions = events.filter(pl.col("kind") == SHOWN)
-    return Events.merge(_as_events(impressions), _as_events(reads))
-
-
-def _as_events(rows: pl.DataFrame) -> Events:
-    return Events.of(
-        rows["time"].to_numpy(),
-        rows["user"].to_numpy(),
-        rows["article"].to_numpy(),
-        rows["kind"].to_numpy(),
-    )
-
-
-def _article_markets(builder: DatasetBuilder, markets: list[str]) -> Array:
-    """Each article's position in `markets`. One that names no market is in the first."""
-    stated = builder.articles["market"].replace_strict(markets, range(len(markets)), default=0)
-    positions = np.zeros(len(builder.article_ids.ids), np.int16)  # blank articles come last
-    positions[: len(stated)] = stated
-    return positions
-
-
-def _log_kind(clicks_only: bool, has_type_column: bool) -> LogKind:
-    if clicks_only:
-        return "clicks only"
-    if has_type_column:
-        return "typed events"
-    return "shown articles with a clicked flag"
+    data = log.dataset(language, test_days)
+    if not has_type_column and not log.clicks_only:
+        data.report["log"] = "shown articles with a clicked flag"
+    data.report.update(timezone=time_options.zone, columns=matcher.used)
+    return data

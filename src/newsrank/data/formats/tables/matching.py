@@ -12,6 +12,7 @@ from newsrank.data.ids import IdIndex
 from newsrank.data.markup import address
 
 NOT_FOUND = -1  # as `IdIndex.find` has it
+BLANK_ARTICLES = "events on ids with no article row, kept as blank articles"
 _ANY_HOST = "*"
 _NO_HOST = ""
 _LOOKS_LIKE_ADDRESS = "^/|//"
@@ -52,9 +53,8 @@ def match_articles(
 
 def _report_unmatched(on_ids: pl.DataFrame, on_addresses: pl.DataFrame, report: Report) -> None:
     """Both count as unusable: if they are most of the log, the two tables don't belong together."""
-    reason = "events on ids with no article row, kept as blank articles"
-    report.note(on_ids, reason, quote="name")
-    report.count_unusable("events", reason, len(on_ids))
+    report.note(on_ids, BLANK_ARTICLES, quote="name")
+    report.count_unusable("events", BLANK_ARTICLES, len(on_ids))
 
     reason = "events on addresses of no article"
     report.note_dropped(on_addresses, reason, quote="name")

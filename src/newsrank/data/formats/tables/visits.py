@@ -4,20 +4,23 @@ import numpy as np
 import polars as pl
 
 from newsrank.core.errors import UserError
+from newsrank.core.hashing import mix
+from newsrank.core.ragged import Array
 from newsrank.core.time import MINUTE
 from newsrank.data.events import ANONYMOUS, CLICK, PAGEVIEW, SHOWN
 from newsrank.data.formats.tables.cells import VIEW
 from newsrank.data.formats.tables.report import Report
+from newsrank.data.meanings import continues_read, longest_pause, request_keys
 
-# Reads of one article this close together are one read. It is also how long after an impression
-# a click with no request id can belong to it.
-RELOAD = 30 * MINUTE
+CLICK_WITHIN = 30 * MINUTE  # of an impression, for a click that names no list to belong to it
 
 _IS_KNOWN_READER = pl.col("user") != ANONYMOUS
 _HAS_REQUEST = pl.col("request").is_not_null()
+_IS_IDENTIFIED = _IS_KNOWN_READER | _HAS_REQUEST
 _READER_AND_ARTICLE = pl.col("user").cast(pl.Int64) * 2**31 + pl.col("article")
+_LIST_AND_ARTICLE = pl.struct("list", "article").hash()
 
-# A list is a reader's impressions with one request id, or else at one instant.
+# The same for the events of one list, among those that are identified. See `request_keys`.
 _LIST_KEY = (
     pl.when(_HAS_REQUEST)
     .then(pl.struct("user", "request").hash())
@@ -60,7 +63,7 @@ def distinct_events(rows: pl.DataFrame, report: Report) -> pl.DataFrame:
     rows = rows.sort("time", maintain_order=True)
 
     # With no id of any sort, equal rows may be those of different readers.
-    is_identified = _IS_KNOWN_READER | _HAS_REQUEST | pl.col("event").is_not_null()
+    is_identified = _IS_IDENTIFIED | pl.col("event").is_not_null()
     content = pl.struct("time", "user", "article", "kind", "clicked", "request", "event").hash()
     is_repeat = ~content.is_first_distinct() & is_identified
     rows = report.drop(rows, is_repeat, "repeated rows").drop("event")
@@ -79,41 +82,68 @@ def distinct_reads(events: pl.DataFrame, report: Report) -> pl.DataFrame:
     request_and_article = pl.struct("request", "article").hash().reinterpret(signed=True)
     key = pl.when(_IS_KNOWN_READER).then(_READER_AND_ARTICLE).otherwise(request_and_article)
     keys = rows.select(key).to_series().to_numpy()
-    is_identified = rows.select(_IS_KNOWN_READER | _HAS_REQUEST).to_series().to_numpy()
+    is_identified = rows.select(_IS_IDENTIFIED).to_series().to_numpy()
 
     # In this order, a reader's rows for one article are adjacent, the earliest first.
     order = np.argsort(keys, kind="stable")
     has_same_key = np.diff(keys[order]) == 0
-    is_soon_after = np.diff(rows["time"].to_numpy()[order]) <= RELOAD
-    continues_read = is_identified[order]
-    continues_read[:1] = False
-    continues_read[1:] &= has_same_key & is_soon_after
+    pauses = np.diff(rows["time"].to_numpy()[order])
+    is_anonymous = rows["user"].to_numpy()[order[1:]] == ANONYMOUS
+    longest = np.where(is_anonymous, longest_pause(True), longest_pause(False))
+    continues = is_identified[order]
+    continues[:1] = False
+    continues[1:] &= has_same_key & continues_read(pauses, longest)
 
     # A read is a click if any of its rows is one: CLICK is less than PAGEVIEW.
-    read_starts = np.flatnonzero(~continues_read)
+    read_starts = np.flatnonzero(~continues)
     kinds = rows["kind"].to_numpy(writable=True)
     kinds[order[read_starts]] = np.minimum.reduceat(kinds[order], read_starts)
 
     is_repeat = np.zeros(len(rows), bool)
-    is_repeat[order] = continues_read
+    is_repeat[order] = continues
     rows = rows.with_columns(kind=kinds)
     return report.drop(rows, pl.Series(is_repeat), "reloads, and pageviews of a click")
 
 
-def logged_candidates(events: pl.DataFrame) -> pl.DataFrame:
+def impression_requests(shown: pl.DataFrame) -> Array | None:
+    """`Events.request` for impressions in time order. None if it would say nothing."""
+    users = shown["user"].to_numpy()
+    times = shown["time"].to_numpy()
+    has_id = shown["request"].is_not_null().to_numpy()
+    all_are_known = (users != ANONYMOUS).all()
+    if all_are_known and not has_id.any():
+        return None
+
+    lists = shown.select("user", "time", list=_LIST_KEY).with_row_index("row")
+    lists = lists.with_columns(first_row=pl.col("row").min().over("list"))
+    first_rows = lists["first_row"].to_numpy()
+    starts = lists.filter(pl.col("row") == pl.col("first_row")).select("user", "time")
+    is_list_per_instant = (times == times[first_rows]).all() and starts.is_unique().all()
+    if all_are_known and is_list_per_instant:
+        return None
+    # The hashes that polars made differ from one of its versions to the next.
+    return request_keys(users, has_id, mix(times[first_rows], first_rows))
+
+
+def logged_candidates(events: pl.DataFrame, report: Report) -> pl.DataFrame:
     """A row for each article in each list that was shown, list by list in time order.
 
     The columns are `list` (its number), `time` (the list's), `user`, `article` and `label`.
     """
-    rows = events.select(
-        "time", "user", "article", "kind", "pinned", list=_LIST_KEY, has_request=_HAS_REQUEST
-    )
-    shown = rows.filter(pl.col("kind") == SHOWN)
+    is_shown = pl.col("kind") == SHOWN
+    unlisted = events.filter(is_shown, ~_IS_IDENTIFIED)
+    report.note(unlisted, "anonymous impressions with no request id, which make no list")
+
+    rows = events.with_columns(list=_LIST_KEY)
+    shown = rows.drop("origin", "line").filter(is_shown, _IS_IDENTIFIED)
     clicks = _with_lists_found(rows.filter(pl.col("kind") == CLICK), shown)
+    if len(shown):
+        unjoined = clicks.filter(pl.col("list").is_null())
+        report.note(unjoined, "clicks that match no impression, kept as reads but not as labels")
     list_times = _list_times(shown, clicks)
 
     # A pinned article draws clicks by its place, so it says nothing about the reader.
-    is_first_in_list = pl.struct("list", "article").hash().is_first_distinct()
+    is_first_in_list = _LIST_AND_ARTICLE.is_first_distinct()
     shown = shown.filter(is_first_in_list, ~pl.col("pinned")).select("list", "user", "article")
     labels = clicks.select("list", "article", label=pl.lit(1, pl.Int8)).unique()
     shown = shown.join(labels, on=["list", "article"], how="left", maintain_order="left")
@@ -126,15 +156,41 @@ def logged_candidates(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_lists_found(clicks: pl.DataFrame, shown: pl.DataFrame) -> pl.DataFrame:
-    """Puts a click with no request id in the list that last showed its reader that article."""
-    readers = clicks.filter(~pl.col("has_request"))["user"]
-    impressions = shown.filter(_IS_KNOWN_READER, pl.col("user").is_in(readers.implode()))
-    impressions = impressions.select("time", pair=_READER_AND_ARTICLE, last_shown_in="list")
-    clicks = clicks.with_columns(pair=_READER_AND_ARTICLE).join_asof(
-        impressions, on="time", by="pair", tolerance=RELOAD, check_sortedness=False
+    """Gives each click the `list` that it was made in, or null.
+
+    That is the list that it names, if that has the article. Else it is the one that last showed
+    its reader the article. Else it is its request's, if the click or the list lacks its reader.
+    """
+    clicked = clicks.select(_LIST_AND_ARTICLE).to_series()
+    listed = shown.select(_LIST_AND_ARTICLE).to_series()
+    is_in_own_list = clicked.is_in(listed.filter(listed.is_in(clicked.implode())).implode())
+    clicks = clicks.with_columns(list=pl.when(is_in_own_list).then("list"))
+
+    of_reader = _last_impressions(clicks, shown, "user", among=_IS_KNOWN_READER)
+    clicks = clicks.with_columns(pl.col("list").fill_null(of_reader["list"]))
+
+    of_request = _last_impressions(clicks, shown, "request", among=_HAS_REQUEST)
+    lacks_reader = (clicks["user"] == ANONYMOUS) | (of_request["user"] == ANONYMOUS)
+    return clicks.with_columns(pl.coalesce("list", pl.when(lacks_reader).then(of_request["list"])))
+
+
+def _last_impressions(
+    clicks: pl.DataFrame, shown: pl.DataFrame, column: str, among: pl.Expr
+) -> pl.DataFrame:
+    """The `list` and `user` of the last impression that each click's article had just before.
+
+    It has the click's value in `column`. Only the clicks that have no list yet need get theirs.
+    """
+    sought = clicks.filter(pl.col("list").is_null(), among)[column]
+    key = pl.struct(column, "article").hash()
+    impressions = shown.filter(pl.col(column).is_in(sought.implode()))
+    return clicks.select("time", key=key).join_asof(
+        impressions.select("time", "list", "user", key=key),
+        on="time",
+        by="key",
+        tolerance=CLICK_WITHIN,
+        check_sortedness=False,
     )
-    found = pl.when("has_request").then("list").otherwise(pl.coalesce("last_shown_in", "list"))
-    return clicks.with_columns(list=found)
 
 
 def _list_times(shown: pl.DataFrame, clicks: pl.DataFrame) -> pl.DataFrame:
