@@ -2,6 +2,7 @@
 
 import html
 import re
+import sys
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
@@ -31,6 +32,11 @@ _HIDDEN = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _ENTITY = re.compile(r"&(?:amp;)?#?\w{1,32};")  # feeds often escape one twice, as in "&amp;quot;"
+_REFERENCE = re.compile(r"&(?:amp;)?#(?:x(?P<hex>[0-9a-f]+)|(?P<decimal>[0-9]+));", re.IGNORECASE)
+_LONGEST_REFERENCE = 20  # characters
+_SURROGATES = range(0xD800, 0xE000)
+_SURROGATE_RUN = re.compile("[\ud800-\udfff]+")
+NOT_ALLOWED_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _TRACKING_PARAMETER = re.compile(
     r"""
       (utm|mc|pk|mtm|hsa|at|ns|wt)[_.].*            # campaigns
@@ -50,8 +56,16 @@ class Address(NamedTuple):
 def plain_text(text: str) -> str:
     text = _HIDDEN.sub("", text)
     text = _TAG.sub(_space_if_block, text)
-    text = _ENTITY.sub(_unescaped, text)
+    text = _ENTITY.sub(_unescaped, with_valid_references(text))
     return " ".join(text.split())
+
+
+def with_valid_references(text: str) -> str:
+    """Mends character references that name no character, such as an emoji's two UTF-16 halves."""
+    if "#" not in text:
+        return text
+    text = _REFERENCE.sub(_mended, text)
+    return _SURROGATE_RUN.sub(_paired, text)
 
 
 def address(url: str) -> Address:
@@ -70,6 +84,21 @@ def address(url: str) -> Address:
 
 def _space_if_block(tag: re.Match[str]) -> str:
     return " " if tag["block"] else ""
+
+
+def _mended(reference: re.Match[str]) -> str:
+    if len(reference[0]) > _LONGEST_REFERENCE:
+        return "\N{REPLACEMENT CHARACTER}"
+    code = int(reference["hex"], 16) if reference["hex"] else int(reference["decimal"])
+    if code > sys.maxunicode:
+        return "\N{REPLACEMENT CHARACTER}"
+    if code in _SURROGATES:
+        return chr(code)
+    return " " if NOT_ALLOWED_IN_XML.match(chr(code)) else reference[0]
+
+
+def _paired(surrogates: re.Match[str]) -> str:
+    return surrogates[0].encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 def _unescaped(entity: re.Match[str]) -> str:
