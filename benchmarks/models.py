@@ -16,7 +16,7 @@ import newsrank
 from newsrank.core.cache import BlobCache
 from newsrank.models.registry import entries, entry
 from newsrank.ops.hardware import reuse_freed_memory
-from newsrank.text.language_model import shared_states
+from newsrank.text.language_model import frozen_state_cache
 
 # By what follows the `+` in a label.
 LANGUAGE_MODEL_SETTINGS = {
@@ -79,7 +79,7 @@ def main(dataset, *labels):
     row("Model", "AUC", "MRR", "nDCG@5", "nDCG@10", "Samples/s", ratio_heading, "Pairs/s", "GB")
     with tempfile.TemporaryDirectory() as scratch:
         # The first frozen row pays for the others' encoding.
-        shared_states.set(BlobCache(Path(scratch, "states")))
+        frozen_state_cache.set(BlobCache(Path(scratch, "states")))
         for label in labels or default_labels(dataset):
             figures = figures_of(data, label, yardstick_rate)
             row(label, *figures, peak_gb())
