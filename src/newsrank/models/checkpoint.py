@@ -78,7 +78,8 @@ class Checkpoint:
 
     def _check_same_run(self, saved_run: Mapping[str, object]) -> None:
         run = json.loads(json.dumps(self.run))  # tuples become lists, as in the file
-        for key, value in run.items():
+        for key in run | dict(saved_run):  # a setting at its default may be left out
+            value = run.get(key)
             saved_value = saved_run.get(key)
             if saved_value == value:
                 continue
