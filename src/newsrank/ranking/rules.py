@@ -1,6 +1,7 @@
 """The editors' rules, worked out for each article."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,20 @@ from newsrank.data.rules import Rule
 from newsrank.ranking.articles import BLANK, ArticleColumns
 
 USUAL_BOOST = 1.0
+_FOLLOW_THEIR_ARTICLES = ("block", "max_age")
+
+
+class _AgeLimit(NamedTuple):
+    hours: float
+    articles: Array | None  # marks those that it binds; None is all
+    for_section: bool
 
 
 class RulesInForce:
-    """In one market, as of now. Rules come oldest first, and of two that clash the newer counts."""
+    """For one market's lists, as of now. Rules come oldest first, and in a clash the newer wins.
+
+    A market's blocks and age limits follow its articles into any list, also one of no market.
+    """
 
     def __init__(self, rules: Iterable[Rule], articles: ArticleColumns, market: str) -> None:
         self._articles = articles
@@ -22,14 +33,16 @@ class RulesInForce:
         self.one_per_story = False
         self._pins: dict[int, int] = {}
         self._caps: dict[int | None, int] = {}  # by section; None is every section
-        self._hours: dict[int | None, float] = {}  # likewise
+        self._age_limits: dict[tuple[str | None, str | None], _AgeLimit] = {}
 
         moment = now()
         for rule in rules:
-            in_market = not rule.market or rule.market == market
-            expired = rule.expires is not None and to_time(rule.expires) <= moment
-            if in_market and not expired:
+            if rule.expires is not None and to_time(rule.expires) <= moment:
+                continue
+            if not rule.market or rule.market == market:
                 self._add(rule)
+            elif rule.kind in _FOLLOW_THEIR_ARTICLES:
+                self._add(rule, only_in=rule.market)
 
         self.pins = dict(reversed(self._pins.items()))  # article: place from 0, the newest first
         self.boosted = np.flatnonzero(self.boosts > 0)
@@ -44,21 +57,20 @@ class RulesInForce:
         return self._caps.get(section, general)
 
     def age_limits(self, default_hours: float) -> Array | float:
-        """Each article's greatest age, or one for all."""
-        general = self._hours.get(None, default_hours) * HOUR
-        if self._hours.keys() <= {None}:
-            return general
-        limits = np.full(len(self._articles), general, np.float64)
-        for section, hours in self._hours.items():
-            if section is not None:
-                limits[self._articles.section.codes == section] = hours * HOUR
-        return limits
+        """Each article's greatest age, or one for all. A section's limit beats a general one."""
+        hours: Array | float = default_hours
+        for limit in sorted(self._age_limits.values(), key=lambda limit: limit.for_section):
+            if limit.articles is None:
+                hours = limit.hours
+            else:
+                hours = np.where(limit.articles, limit.hours, hours)
+        return hours * HOUR
 
-    def _add(self, rule: Rule) -> None:
-        section = None if rule.section is None else self._articles.section.code(rule.section)
+    def _add(self, rule: Rule, only_in: str | None = None) -> None:
+        """With `only_in`, the rule binds only the articles of that market."""
         match rule:
             case Rule(kind="block"):
-                self.blocked[self._targets(rule)] = True
+                self.blocked[self._targets(rule, only_in)] = True
             case Rule(kind="boost"):
                 weight = USUAL_BOOST if rule.weight is None else rule.weight
                 self.boosts[self._targets(rule)] = weight
@@ -66,17 +78,37 @@ class RulesInForce:
                 for article in self._targets(rule).tolist():
                     self._pins.pop(article, None)  # so that it counts as the newest
                     self._pins[article] = position - 1
-            case Rule(kind="cap", limit=int(limit)):
-                self._caps[section] = limit
+            case Rule(kind="cap", section=None, limit=int(limit)):
+                self._caps[None] = limit
+            case Rule(kind="cap", section=str(section), limit=int(limit)):
+                self._caps[self._articles.section.code(section)] = limit
             case Rule(kind="max_age", hours=float(hours)):
-                self._hours[section] = hours
+                self._add_age_limit(rule, hours, only_in)
             case Rule(kind="one_per_story"):
                 self.one_per_story = True
 
-    def _targets(self, rule: Rule) -> Array:
-        """The rows of the article or the section that a rule names."""
+    def _add_age_limit(self, rule: Rule, hours: float, only_in: str | None) -> None:
+        for_section = rule.section is not None
+        bound = None
+        if for_section or only_in is not None:
+            bound = self._articles.mask(self._targets(rule, only_in))
+        scope = (rule.section, only_in)
+        self._age_limits.pop(scope, None)  # so that it counts as the newest
+        self._age_limits[scope] = _AgeLimit(hours, bound, for_section)
+
+    def _targets(self, rule: Rule, only_in: str | None = None) -> Array:
+        """The rows of the article or the section that a rule names, or else of all articles."""
         articles = self._articles
-        if rule.section is not None:
-            return np.flatnonzero(articles.section.among([rule.section]))
-        row = articles.row_by_id.get(rule.article or "")
-        return np.array([] if row is None else [row], np.int64)
+        if rule.article is not None:
+            row = articles.row_by_id.get(rule.article)
+            rows = np.array([] if row is None else [row], np.int64)
+        elif rule.section is not None:
+            rows = np.flatnonzero(articles.section.codes == articles.section.code(rule.section))
+        else:
+            rows = np.arange(len(articles))
+        if only_in is None:
+            return rows
+        # Nothing says that an article which was never described is not that market's.
+        in_market = articles.market.codes[rows] == articles.market.code(only_in)
+        was_named = rule.article is not None
+        return rows[in_market | (articles.unknown[rows] & was_named)]
