@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from newsrank.core.errors import UserError, unknown
 from newsrank.core.ragged import Array
 from newsrank.core.time import ALWAYS, NEVER, now, to_time
-from newsrank.data.articles import as_articles
+from newsrank.data.articles import as_frame
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import ANONYMOUS, Events
 from newsrank.data.rules import Rule
@@ -22,13 +22,15 @@ from newsrank.ranking.articles import ArticleColumns
 from newsrank.ranking.eligibility import MAX_AGE, EligibleArticles, Restrictions
 from newsrank.ranking.pool import Pool
 from newsrank.ranking.query import Query
+from newsrank.recommender.frames import article_table, without_decimals
 from newsrank.signals.replay import Replay
 from newsrank.signals.state import Signals
 
 if TYPE_CHECKING:
     import pandas
 
-ArticleId: TypeAlias = str | int
+Id: TypeAlias = str | int | float
+Ids: TypeAlias = Iterable[Id]
 Articles: TypeAlias = "Dataset | pl.DataFrame | pandas.DataFrame | Sequence[Mapping[str, Any]]"
 Rules: TypeAlias = Iterable[Mapping[str, Any]]
 
@@ -37,7 +39,8 @@ class OfflineSite:
     """Turns outside ids into the pipeline's queries. Articles are encoded once, when first met."""
 
     def __init__(self, model: Model, source: Articles) -> None:
-        self.data = source if isinstance(source, Dataset) else _without_events(source)
+        self._source = source if isinstance(source, Dataset) else as_frame(source).clone()
+        self.data = _as_dataset(self._source)
         self.scorer = Scorer(model, self.data.articles)
         self.articles = ArticleColumns.of(self.data.articles)
         self.end = self.data.end if self.data.splits else _last_publication(self.data.articles)
@@ -46,23 +49,33 @@ class OfflineSite:
     def holds(self, source: Articles) -> bool:
         if isinstance(source, Dataset):
             return source is self.data
-        return not self.data.splits and self.data.articles.equals(as_articles(source))
+        return isinstance(self._source, pl.DataFrame) and self._source.equals(as_frame(source))
 
-    def find(self, ids: Sequence[ArticleId]) -> Array:
+    def find(self, ids: Ids) -> Array:
         if isinstance(ids, str):
             raise UserError(f"Expected a list of article ids, not the text {ids!r}.")
-        try:
-            return np.array([self.articles.row_by_id[str(id)] for id in ids], np.int32)
-        except KeyError as error:
-            raise UserError(
-                f"There is no article {error}. Check the id, or add it to the articles."
-            ) from None
+        return np.array([self._row_of(id) for id in ids], np.int32)
 
-    def query(
-        self, user: str | None, history: Sequence[ArticleId] | None, time: datetime | None
-    ) -> Query:
+    def _row_of(self, id: Id) -> int:
+        rows = self.articles.row_by_id
+        row = rows.get(str(id))
+        if row is None:
+            row = rows.get(without_decimals(id))
+        if row is None:
+            raise UserError(
+                f"There is no article {str(id)!r}. Check the id, or add it to the articles."
+            )
+        return row
+
+    def _spelling_of(self, user: Id | None) -> str:
+        if user is None:
+            return ""
+        is_known_as_given = isinstance(user, str) and user in self.data.users
+        return str(user) if is_known_as_given else without_decimals(user)
+
+    def query(self, user: Id | None, history: Ids | None, time: datetime | None) -> Query:
         """A `history` takes the place of the reader's own, but what they have read stays read."""
-        user = "" if user is None else str(user)
+        user = self._spelling_of(user)
         moment = self.end if time is None else to_time(time)
         reader = self.data.users.index_of(user)
         if reader is None and user and history is None:
@@ -121,8 +134,11 @@ class OfflineSite:
         return self._replay.reach(time)
 
 
-def _without_events(table: Articles) -> Dataset:
-    articles = as_articles(table).unique("id", keep="last", maintain_order=True)
+def _as_dataset(source: Dataset | pl.DataFrame) -> Dataset:
+    """A frame is a dataset in which nothing has happened."""
+    if isinstance(source, Dataset):
+        return source
+    articles = article_table(source)
     no_users = pl.Series([], dtype=pl.String)
     return Dataset(articles, no_users, Events.merge(), splits={}, markets={"": ""})
 

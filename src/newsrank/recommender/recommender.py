@@ -1,6 +1,5 @@
 """A trained model."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, get_args
@@ -25,7 +24,7 @@ from newsrank.ranking.pipeline import make_list
 from newsrank.ranking.query import USUAL_SIZE
 from newsrank.recommender.evaluate import evaluate
 from newsrank.recommender.explain import Explanation, explain, request_among_rivals
-from newsrank.recommender.offline_site import ArticleId, Articles, OfflineSite, Rules
+from newsrank.recommender.offline_site import Articles, Id, Ids, OfflineSite, Rules
 
 
 class Recommender:
@@ -224,8 +223,8 @@ class Recommender:
         self,
         articles: Articles,
         *,
-        history: Sequence[ArticleId] | None = None,
-        user: str | None = None,
+        history: Ids | None = None,
+        user: Id | None = None,
         k: int = USUAL_SIZE,
         time: datetime | None = None,
         market: str | None = None,
@@ -237,8 +236,9 @@ class Recommender:
         Articles of unknown age fill the list up if too few are known to be young enough.
 
         Args:
-            articles: A frame with `id` and `title`; or a dataset, whose events the model then
-                knows too. Encodings are kept from call to call while it stays the same.
+            articles: A frame with `id` and `title`, or with any names that `load_tables` knows; or
+                a dataset, whose events the model then knows too.
+                Encodings are kept from call to call while it stays the same.
             history: The ids of the articles read, oldest first.
             user: A reader of the dataset, whose own history is the default.
             k: The length of the list.
@@ -269,14 +269,14 @@ class Recommender:
     def rank(
         self,
         articles: Articles,
-        candidates: Sequence[ArticleId],
+        candidates: Ids,
         *,
-        history: Sequence[ArticleId] | None = None,
-        user: str | None = None,
+        history: Ids | None = None,
+        user: Id | None = None,
         time: datetime | None = None,
         rules: Rules | None = None,
     ) -> pl.DataFrame:
-        """Puts given articles in order. Only a rule leaves one out.
+        """Puts given articles in order. Only a rule, a takedown or an expiry leaves one out.
 
         Args:
             articles: As for `recommend`, and so are `history`, `user`, `time` and `rules`.
@@ -301,10 +301,10 @@ class Recommender:
     def explain(
         self,
         articles: Articles,
-        article: ArticleId,
+        article: Id,
         *,
-        history: Sequence[ArticleId] | None = None,
-        user: str | None = None,
+        history: Ids | None = None,
+        user: Id | None = None,
         time: datetime | None = None,
     ) -> Explanation:
         """Shows why an article gets its score.

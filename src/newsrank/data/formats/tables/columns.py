@@ -25,14 +25,14 @@ class ColumnMatcher:
 
     def header_score(self, table: TableName, cells: Sequence[str | None]) -> int:
         """How much a row looks like the header. All rows with every required role tie."""
-        positions = self._match(table, [cell or "" for cell in cells])
+        positions = self.match(table, [cell or "" for cell in cells])
         if self._missing_role(table, positions) is None:
             return _COMPLETE_HEADER_SCORE
         return len(positions)
 
     def assign(self, table: TableName, header: list[str], source: str) -> dict[str, int]:
         """Each role's position in `header`. Stops if a role is missing, or could be two columns."""
-        positions = self._match(table, header)
+        positions = self.match(table, header)
         missing = self._missing_role(table, positions)
         if missing is not None:
             names = ", ".join(repr(name[:40]) for name in header[:30] if name)
@@ -62,7 +62,7 @@ class ColumnMatcher:
                     "Check the name."
                 )
 
-    def _match(self, table: TableName, header: list[str]) -> dict[str, int]:
+    def match(self, table: TableName, header: list[str]) -> dict[str, int]:
         by_name: dict[str, int] = {}
         by_bare_name: dict[str, int] = {}
         for position, name in enumerate(header):
