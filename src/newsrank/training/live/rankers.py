@@ -19,17 +19,15 @@ from newsrank.models.live.settings import LiveSettings
 from newsrank.models.prepared import articles_in, last_share
 from newsrank.models.report import TrainerReport
 from newsrank.models.scorer import Scorer
-from newsrank.signals.columns import HALF_LIVES
 from newsrank.training.live.appeal import fit_appeal
 from newsrank.training.live.boosting import FittedRanker, RankerReport, RankerTask, fit_ranker
 from newsrank.training.live.lists import collect_lists, sample_shown, shown_batches
+from newsrank.training.live.popularity import popularity_misleads, with_popularity
 from newsrank.training.live.shortlists import Batch, shortlists
 from newsrank.training.samples import HELD_OUT_SHARE
 
 MAX_SIDE_BY_SIDE = 3  # rankers fitted at once; each holds a copy of its inputs
 FRESHNESS = 0.5  # with no events to go by, the weight of the age in a choice from the whole pool
-POPULARITY = 0.75  # with a clicks-only log, the weight of the share of reads in a given list
-_SIX_HOUR_READ_SHARE = Input.READ_SHARE + HALF_LIVES.index(6)
 
 
 class LiveReport(TrainerReport, total=False):
@@ -64,6 +62,8 @@ def fit_rankers(model: Live, data: Dataset, split: Impressions) -> LiveReport:
     sources.append(_Source("pool", pool_regimes, split, shortlists(scorer, data, split)))
     fitted = _fit_side_by_side(scorer, sources, settings)
     model.rankers = _rankers_to_keep(fitted, settings, clicks_only=split.sampled)
+    if split.sampled:
+        _check_given_lists(model, scorer, data, split)
 
     clicks = int(shown.clicked.values.sum())
     return LiveReport(
@@ -72,6 +72,14 @@ def fit_rankers(model: Live, data: Dataset, split: Impressions) -> LiveReport:
         samples_per_second=clicks / (time.perf_counter() - start),
         rankers={name: fit.report for name, fit in fitted.items()},
     )
+
+
+def _check_given_lists(model: Live, scorer: Scorer, data: Dataset, split: Impressions) -> None:
+    """After a clicks-only log, so that `rank` doesn't turn `recommend`'s order round."""
+    rankers = model.rankers
+    has_both = "pool-reads" in rankers and "shown-reads" in rankers
+    if has_both and popularity_misleads(rankers["shown-reads"], scorer, data, split):
+        rankers["shown-reads"] = rankers["pool-reads"]
 
 
 def _shown_sources(
@@ -128,5 +136,5 @@ def _rankers_to_keep(
     if "age" in settings.signals:
         rankers["pool-none"] = last_resort.with_weight(Input.AGE, FRESHNESS)
     if clicks_only and "reads" in settings.signals:
-        rankers["shown-reads"] = last_resort.with_weight(_SIX_HOUR_READ_SHARE, POPULARITY)
+        rankers["shown-reads"] = with_popularity(last_resort, uses_age="age" in settings.signals)
     return rankers
