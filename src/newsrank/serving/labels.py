@@ -35,7 +35,7 @@ def items_with_reasons(
     rows = np.array([entry.article for entry in entries], np.int64)
     boosted = (offer.eligible.rules.boosts[rows] > 0).tolist()
     is_new = (offer.eligible.births[rows] > query.time - NEW_FOR).tolist()
-    similar_reads = _similar_reads(model.scorer, rows, query.history)
+    similar_reads = _similar_reads(model.scorer, rows, _citable_reads(query, offer))
     sees_signals = model.model.protocol == "live"
 
     items = []
@@ -56,10 +56,14 @@ def items_with_reasons(
     return items
 
 
-def _similar_reads(scorer: Scorer, articles: Array, history: Array) -> list[int]:
-    """For each article, the latest read that is most like it, or UNKNOWN if none is close."""
-    reads = history[-LATEST_READS:]
-    reads = reads[reads != UNKNOWN]
+def _citable_reads(query: Query, offer: Offer) -> Array:
+    """The latest reads, but for those that may not be shown: a site displays what is cited."""
+    reads = query.history[-LATEST_READS:]
+    return reads[~offer.is_withdrawn(reads) & (reads != UNKNOWN)]
+
+
+def _similar_reads(scorer: Scorer, articles: Array, reads: Array) -> list[int]:
+    """For each article, the read that is most like it, or UNKNOWN if none is close."""
     vectors = scorer.vectors(np.concatenate([articles, reads])) if len(reads) else None
     if vectors is None:
         return [UNKNOWN] * len(articles)

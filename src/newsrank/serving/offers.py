@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from newsrank.core.ragged import Array
 from newsrank.core.time import NEVER, SECOND, now
-from newsrank.ranking.eligibility import EligibleArticles, Restrictions
+from newsrank.ranking.eligibility import EligibleArticles, Exclusion, Restrictions, any_of
 from newsrank.ranking.pool import MIN_TREND
 from newsrank.serving.state.loaded_model import LoadedModel
 from newsrank.serving.state.server import ServerState
@@ -16,6 +17,7 @@ from newsrank.store.control import Control
 MAX_KEPT = 64  # pairs of a model and a market; a request may name any market
 ARCHIVE_BELOW = 50  # eligible articles; with fewer, an old dataset's articles fill the lists up
 TRENDING_RANK = 20
+_WITHDRAWN = (Exclusion.DELETED, Exclusion.BLOCKED, Exclusion.EMBARGOED)
 
 
 @dataclass
@@ -26,6 +28,10 @@ class Offer:
 
     def holds_at(self, time: int) -> bool:
         return 0 <= time - self.eligible.time < SECOND
+
+    def is_withdrawn(self, articles: Array) -> Array:
+        """Marks those that must not even be named."""
+        return any_of(self.eligible.masks[exclusion][articles] for exclusion in _WITHDRAWN)
 
     @cached_property
     def trending(self) -> frozenset[int]:

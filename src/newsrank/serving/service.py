@@ -60,6 +60,10 @@ class RecommendService:
         """With the pipeline's trace. It counts in no figure and no flight."""
         return self._work_out(request, trace=True)
 
+    def offer_now(self, market: str) -> Offer:
+        """What may be shown in a market now, whatever the model."""
+        return self._offers.get(self.state.models.ready[FALLBACK], market, now())
+
     def _work_out(self, request: Recommend | Rank, trace: bool) -> Outcome:
         earlier_pages = read_cursor(request.cursor) if isinstance(request, Recommend) else []
         query = query_for(request, earlier_pages, self.state.readers, trace)

@@ -6,7 +6,7 @@ import importlib
 from fastapi import Request, Response
 
 from newsrank.serving.console.forms import SearchText, parse
-from newsrank.serving.console.reasons import describe_items
+from newsrank.serving.console.reasons import Citations, describe_items
 from newsrank.serving.console.responses import console_router, page
 from newsrank.serving.console.session import SignedIn
 from newsrank.serving.console.why_not import why_not
@@ -34,7 +34,8 @@ async def preview(
         await asyncio.to_thread(importlib.import_module, "lightgbm")
     await service.state.refresh()
     outcome = service.preview(recommend)
-    why = why_not(outcome, article.strip()) if article else None
+    citations = Citations(service, outcome.query.market)
+    why = why_not(outcome, article.strip(), citations) if article else None
     last_reads = outcome.query.history[-READS_SHOWN:]
     return page(
         "preview",
@@ -44,7 +45,7 @@ async def preview(
         article=article,
         markets=articles.market_codes.names(),
         answer=outcome.answer,
-        items=describe_items(outcome.answer.items, articles),
+        items=describe_items(outcome.answer.items, citations),
         why=why,
-        last_read_titles=[articles.title(row) for row in reversed(last_reads)],
+        last_read_titles=[citations.title(row) for row in reversed(last_reads)],
     )

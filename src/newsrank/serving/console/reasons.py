@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
-from newsrank.serving.state.articles import ArticleIndex
+import numpy as np
+
+from newsrank.serving.service import RecommendService
 from newsrank.store.answers import Item, Reason
 
+WITHDRAWN = "(an article that has been taken down)"
 IN_WORDS: dict[Reason, str] = {
     "pinned": "An editor pinned it.",
     "boosted": "An editor boosted it.",
@@ -30,7 +33,21 @@ class DescribedItem:
     like: str  # the title of the read that it is similar to, if that is the reason
 
 
-def describe_items(items: list[Item], articles: ArticleIndex) -> list[DescribedItem]:
+class Citations:
+    """The titles that a page may quote as a reader's reads: none that has been taken down."""
+
+    def __init__(self, service: RecommendService, market: str) -> None:
+        self.articles = service.articles
+        self._offer = service.offer_now(market)
+
+    def title(self, row: int) -> str:
+        if self._offer.is_withdrawn(np.array([row]))[0]:
+            return WITHDRAWN
+        return self.articles.title(row)
+
+
+def describe_items(items: list[Item], citations: Citations) -> list[DescribedItem]:
+    articles = citations.articles
     described = []
     for item in items:
         row, similar_row = articles.find([item["id"], item.get("because", "")])
@@ -41,7 +58,7 @@ def describe_items(items: list[Item], articles: ArticleIndex) -> list[DescribedI
             score=item["score"],
             reason=item["reason"],
             why=IN_WORDS[item["reason"]],
-            like=articles.title(similar_row),
+            like=citations.title(similar_row),
         )
         described.append(description)
     return described

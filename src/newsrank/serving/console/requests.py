@@ -6,10 +6,10 @@ from fastapi import Request, Response
 
 from newsrank.core.time import to_datetime
 from newsrank.serving.console.forms import SearchText
-from newsrank.serving.console.reasons import describe_items
+from newsrank.serving.console.reasons import Citations, describe_items
 from newsrank.serving.console.responses import console_router, page
 from newsrank.serving.console.session import SignedIn
-from newsrank.serving.http.context import state_of
+from newsrank.serving.http.context import service_of, state_of
 from newsrank.store.answers import find_answers
 
 MAX_FOUND = 10
@@ -26,7 +26,11 @@ async def find_requests(
     answers = await asyncio.to_thread(
         find_answers, state.store, id.strip(), user.strip(), MAX_FOUND
     )
-    items = describe_items(answers[0].items, state.articles) if id and answers else None
+    items = None
+    if id and answers:
+        await state.refresh()
+        citations = Citations(service_of(request), answers[0].market)
+        items = describe_items(answers[0].items, citations)
     return page(
         "requests",
         editor,

@@ -10,7 +10,7 @@ from newsrank.models.explanation import Contribution
 from newsrank.ranking.eligibility import Exclusion
 from newsrank.ranking.trace import Fate, Stage, Standing
 from newsrank.recommender.explain import click_effects, contributions, request_among_rivals
-from newsrank.serving.console.reasons import IN_WORDS
+from newsrank.serving.console.reasons import IN_WORDS, Citations
 from newsrank.serving.service import Outcome
 from newsrank.serving.state.versions import EXTERNAL
 
@@ -42,7 +42,7 @@ class WhyNot:
     clicks: list[ClickEffect] = field(default_factory=list)
 
 
-def why_not(preview: Outcome, id: str) -> WhyNot:
+def why_not(preview: Outcome, id: str, citations: Citations) -> WhyNot:
     made = preview.made
     articles = made.model.articles
     (article,) = articles.find([id]).tolist()
@@ -64,7 +64,7 @@ def why_not(preview: Outcome, id: str) -> WhyNot:
         _fate_in_words(fate, preview),
         signals=[Contribution(*row) for row in signals.rows()],
         clicks=[
-            ClickEffect(articles.title(effects.clicks[click]), float(effects.falls[click]))
+            ClickEffect(citations.title(effects.clicks[click]), float(effects.falls[click]))
             for click in weightiest
         ],
     )
