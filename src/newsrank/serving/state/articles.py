@@ -105,6 +105,13 @@ class ArticleIndex:
             rows += [self._rows_by_id[id] for id in self._ids_by_hash.get(id_hash, ())]
         return rows
 
+    def own_ids(self, ids: Sequence[str]) -> Sequence[str]:
+        """Each article's own. An unknown id stays as it is."""
+        if not self._other_ids:
+            return ids
+        rows = self._rows_by_id
+        return [self.ids[rows[id]] if id in rows else id for id in ids]
+
     def record(self, id: str) -> StoredArticle | None:
         return self.records[self._rows_by_id.get(id, UNKNOWN)]
 
