@@ -286,3 +286,49 @@ def test_a_store_that_was_harmed_recovers(serve, models, feed, store):
     feed.show(server, entry("opaque guid", "https://news.example/102"))
     assert set(server.ids()) == {"typo", "101", "also 101", "102"}
     assert stored(store)["102"]["title"] == "Story 102"
+
+
+def test_an_update_makes_a_live_blog_fresh_again(serve, models):
+    server = serve(models("trending"))
+    server.publish(article("blog", published=ago(days=4)))
+    server.publish(article("blog", updated=from_now(days=1)))
+    assert server.ids() == []
+    server.publish(article("blog", updated=from_now(seconds=20)))  # the CMS's clock is ahead
+    assert server.ids() == ["blog"]
+    server.publish(article("blog", title="Edited"))
+    assert server.ids() == ["blog"]
+    server.publish(article("blog", updated=None))
+    assert server.ids() == []
+
+
+def test_an_update_in_a_table_counts_only_from_its_time(models):
+    articles = [
+        article("blog", published="2024-03-01", updated="2024-03-20"),
+        article("news", published="2024-03-18"),
+    ]
+    clicks = [{"user": "u", "article": "news", "time": f"2024-03-{day} 10:00"} for day in (18, 20)]
+    data = newsrank.load_tables(articles, clicks)
+    model = newsrank.load_model(models("trending"))
+    assert set(model.recommend(data, time=datetime(2024, 3, 19))["id"]) == {"news"}
+    assert set(model.recommend(data)["id"]) == {"news", "blog"}
+
+
+def test_reads_under_both_ids_count_for_one_article_after_any_restart(
+    serve, models, feed, tmp_path
+):
+    server = serve(models("trending"), **feed.options)
+    feed.show(server, entry(GUID))
+    server.report("by feed", GUID, time=ago(minutes=6))
+    server.report("by site", "101", time=ago(minutes=5))
+    server.publish(article("101", url=URL))
+
+    def check(worker):
+        assert worker.scores(["101"])["101"] == pytest.approx(2, abs=0.2)
+        assert worker.ids(user="by feed") == worker.ids(user="by site") == []
+        assert worker.ids() == ["101"]
+
+    check(server)
+    server.stop()  # it leaves a snapshot
+    check(serve(models("trending")))
+    query(f"sqlite:///{tmp_path}/store.db", "DELETE FROM snapshots")
+    check(serve(models("trending")))
