@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import uuid
 import zipfile
 from datetime import UTC, datetime, timedelta
 
@@ -96,6 +97,31 @@ def test_with_no_test_split_strays_are_kept_and_do_not_stretch_the_span():
     for span in figures, figures["splits"]["train"]:
         assert span["start"].startswith("2024-03-01")
         assert span["end"].startswith("2024-03-11")
+
+
+def test_a_stray_list_in_a_store_leaves_its_split_as_it_was(serve, tmp_path):
+    def send_lists(days_ago):
+        events = []
+        for number, days in enumerate(days_ago):
+            time = (now - timedelta(days=float(days))).isoformat()
+            shown = {"type": "impression", "user": f"u{number}", "time": time}
+            events += [shown | {"article": "a"}, shown | {"article": "b"}]
+            events.append(shown | {"article": "a", "type": "click"})
+        with_ids = [event | {"id": str(uuid.uuid4())} for event in events]
+        server.call("POST", "/v1/events", with_ids)
+
+    def exported_times():
+        splits = newsrank.load_store(store).splits
+        return {name: split.time.tolist() for name, split in splits.items()}
+
+    now = datetime.now(UTC)
+    store = f"sqlite:///{tmp_path / 'strays.db'}"
+    server = serve(store=store)
+    server.publish(*ARTICLES)
+    send_lists(np.linspace(1, 5, 40))
+    clean = exported_times()
+    send_lists([65])
+    assert exported_times() == clean
 
 
 def office_hours():
