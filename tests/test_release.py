@@ -3,6 +3,7 @@
 Each release's own code is taken from git and runs `releases/write.py`.
 """
 
+import copy
 import io
 import json
 import os
@@ -147,6 +148,17 @@ def old_store(saved, tmp_path):
     return shutil.copy(saved.folder / "store.db", tmp_path / "old.db")
 
 
+def without_citations_of(article, lists):
+    """0.1.0 gave even a blocked article as a reason. Such items have another reason now."""
+    lists = copy.deepcopy(lists)
+    for answers in lists.values():
+        for answer in answers.values():
+            for item in answer["items"]:
+                if item.get("because") == article:
+                    del item["reason"], item["because"]
+    return lists
+
+
 @pytest.mark.parametrize("start_from", ["its snapshot", "its log"])
 def test_a_store_gives_the_same_rules_reports_and_lists(saved, old_store, serve, start_from):
     url = f"sqlite:///{old_store}"
@@ -156,7 +168,9 @@ def test_a_store_gives_the_same_rules_reports_and_lists(saved, old_store, serve,
     then = saved.seen["store"]
     server = serve(saved.folder / "live", store=url)
     assert_same(observe.administration(server), then["administration"])
-    assert_same(observe.lists(server, **then["question"]), then["lists"])
+    blocked = then["question"]["candidates"][0]
+    lists = observe.lists(server, **then["question"])
+    assert_same(lists, without_citations_of(blocked, then["lists"]))
 
 
 def test_a_store_keeps_its_erased_reader_out(saved, old_store, serve):
