@@ -1,7 +1,5 @@
 """From articles and events that need no cleaning to a dataset."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
@@ -9,7 +7,7 @@ from newsrank.core.errors import UserError
 from newsrank.core.ragged import Array
 from newsrank.data.assemble import DatasetBuilder
 from newsrank.data.dataset import Dataset
-from newsrank.data.events import SHOWN, Events
+from newsrank.data.events import NO_REQUEST, SHOWN, Events
 from newsrank.data.formats.tables import visits
 from newsrank.data.formats.tables.event_rows import is_far_from_bulk
 from newsrank.data.formats.tables.matching import BLANK_ARTICLES
@@ -102,7 +100,9 @@ class ExactLog:
             )
         markets = sorted(set(builder.articles["market"]) - {""}) or [""]
         article_markets = _article_markets(builder, markets)
-        logs = split_by_time(self._candidates, article_markets, self.clicks_only, test_days)
+        logs = split_by_time(
+            self._candidates, article_markets, self.clicks_only, test_days, self._report
+        )
         summary = ImportReport(
             log="clicks only" if self.clicks_only else "typed events",
             timezone="UTC",
@@ -125,18 +125,15 @@ def _well_dated(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _timeline(events: pl.DataFrame, reads: pl.DataFrame) -> Events:
     """Every impression and every read, in time order. A read has no more need of its request."""
-    shown = events.filter(pl.col("kind") == SHOWN)
-    impressions = replace(_as_events(shown), request=visits.impression_requests(shown))
-    return Events.merge(impressions, _as_events(reads))
-
-
-def _as_events(rows: pl.DataFrame) -> Events:
-    return Events.of(
-        rows["time"].to_numpy(),
-        rows["user"].to_numpy(),
-        rows["article"].to_numpy(),
-        rows["kind"].to_numpy(),
-    )
+    shown = events.select(*Events.COLUMNS, "request").filter(pl.col("kind") == SHOWN)
+    requests = visits.impression_requests(shown)
+    shown = shown.select(Events.COLUMNS)
+    reads = reads.select(Events.COLUMNS)
+    if requests is not None:
+        shown = shown.with_columns(request=requests)
+        reads = reads.with_columns(request=pl.lit(NO_REQUEST, pl.Int64))
+    merged = pl.concat([shown, reads]).sort("time", maintain_order=True)
+    return Events(**{column.name: column.to_numpy() for column in merged})
 
 
 def _article_markets(builder: DatasetBuilder, markets: list[str]) -> Array:

@@ -107,22 +107,27 @@ def distinct_reads(events: pl.DataFrame, report: Report) -> pl.DataFrame:
 
 def impression_requests(shown: pl.DataFrame) -> Array | None:
     """`Events.request` for impressions in time order. None if it would say nothing."""
-    users = shown["user"].to_numpy()
-    times = shown["time"].to_numpy()
-    has_id = shown["request"].is_not_null().to_numpy()
-    all_are_known = (users != ANONYMOUS).all()
-    if all_are_known and not has_id.any():
+    # Neighbouring rows are mostly of one list, so the first of each run stands for it.
+    starts_run = pl.any_horizontal(
+        pl.col(name).ne_missing(pl.col(name).shift()) for name in ("time", "user", "request")
+    )
+    run_starts = shown.select(starts_run).to_series().arg_true().to_numpy()
+    runs = shown[run_starts].with_columns(list=_LIST_KEY).with_row_index("run")
+    runs = runs.with_columns(first_run=pl.col("run").min().over("list"))
+
+    users = runs["user"].to_numpy()
+    lists = runs["list"].n_unique()
+    instants = runs.n_unique(["user", "time"])
+    is_list_per_instant = lists == instants == runs.n_unique(["list", "time"])
+    if is_list_per_instant and (users != ANONYMOUS).all():
         return None
 
-    lists = shown.select("user", "time", list=_LIST_KEY).with_row_index("row")
-    lists = lists.with_columns(first_row=pl.col("row").min().over("list"))
-    first_rows = lists["first_row"].to_numpy()
-    starts = lists.filter(pl.col("row") == pl.col("first_row")).select("user", "time")
-    is_list_per_instant = (times == times[first_rows]).all() and starts.is_unique().all()
-    if all_are_known and is_list_per_instant:
-        return None
     # The hashes that polars made differ from one of its versions to the next.
-    return request_keys(users, has_id, mix(times[first_rows], first_rows))
+    first_runs = runs["first_run"].to_numpy()
+    hashes = mix(runs["time"].to_numpy()[first_runs], first_runs)
+    keys = request_keys(users, runs["request"].is_not_null().to_numpy(), hashes)
+    run_ends = np.append(run_starts[1:], len(shown))
+    return np.repeat(keys, run_ends - run_starts)
 
 
 def logged_candidates(events: pl.DataFrame, report: Report) -> pl.DataFrame:
@@ -179,7 +184,7 @@ def _last_impressions(
 ) -> pl.DataFrame:
     """The `list` and `user` of the last impression that each click's article had just before.
 
-    It has the click's value in `column`. Only the clicks that have no list yet need get theirs.
+    It shares the click's value in `column`. A click that has its list already may get nulls.
     """
     sought = clicks.filter(pl.col("list").is_null(), among)[column]
     key = pl.struct(column, "article").hash()
