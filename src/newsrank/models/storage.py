@@ -1,7 +1,8 @@
 """A model on disk: JSON and safetensors, with a format version and no pickle."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from newsrank.core.errors import UserError
-from newsrank.core.output import StrPath, new_folder, read_manifest
+from newsrank.core.output import JsonObject, StrPath, new_folder, read_manifest
 from newsrank.core.ragged import Array
 from newsrank.models.base import Model, apply_kernel_setting
 from newsrank.models.prepared import Prepared
@@ -36,9 +37,21 @@ class Trained:
     learnt_from: Array  # the sorted hashes of the training impressions
 
 
+@dataclass(frozen=True)
+class SavedModel:
+    """The same as plain data, from which the model is yet to be built."""
+
+    source: str  # where it was read from, for messages
+    name: str
+    settings: JsonObject
+    report: TrainingReport
+    values: JsonObject  # of its `Prepared`
+    tensors: Mapping[str, Tensor]
+
+
 def save_model(trained: Trained, path: StrPath, force: bool) -> None:
     with new_folder(path, "model", FORMAT, force) as (folder, manifest):
-        tensors = _distinct_weights(trained.model)
+        tensors = distinct_weights(trained.model)
         tensors[_LEARNT_FROM] = torch.from_numpy(trained.learnt_from)
         write_tensors(tensors, folder / _WEIGHTS_FILE)
         _write_prepared(trained.prepared, folder)
@@ -48,30 +61,52 @@ def save_model(trained: Trained, path: StrPath, force: bool) -> None:
 
 
 def load_model_folder(path: StrPath, device: str = "auto") -> Trained:
+    return build_model(read_model_folder(path), device)
+
+
+def read_model_folder(path: StrPath) -> SavedModel:
+    """The weights are mapped, not read, and stay there if the folder is replaced or deleted."""
     folder = Path(path).expanduser()
     manifest = read_manifest(folder, "model", FORMAT)
-    model_entry = entry(manifest["model"])
-    settings = model_entry.settings.parse(manifest["settings"] | {"device": device})
-    try:
-        prepared = _read_prepared(folder, manifest["files"])
+    with _refusing_damage(str(folder)):
+        values = _read_values(folder, manifest["files"])
+        tensors = load_file(folder / _WEIGHTS_FILE)
+    if json.dumps(read_manifest(folder, "model", FORMAT)) != json.dumps(manifest):
+        raise UserError(f"{folder} was replaced while it was being read. Try again.")
+    return SavedModel(
+        str(folder), manifest["model"], manifest["settings"], manifest["training"], values, tensors
+    )
+
+
+def build_model(saved: SavedModel, device: str) -> Trained:
+    """The model shares `saved.values`, and has its own weights."""
+    model_entry = entry(saved.name)
+    settings = model_entry.settings.parse(saved.settings | {"device": device})
+    prepared = Prepared(train=None, values=saved.values)
+    with _refusing_damage(saved.source):
         with torch.random.fork_rng([]):  # the caller's random numbers stay as they were
             model = model_entry.build(settings, prepared)
-        tensors = load_file(folder / _WEIGHTS_FILE)
-        _fill_weights(model, tensors)
+        _fill_weights(model, saved.tensors)
+        learnt_from = saved.tensors[_LEARNT_FROM].clone().numpy()  # lets go of the mapped file
+    prepared.finish()
+    apply_kernel_setting(model)
+    model.to(pick_device(device)).eval()
+    return Trained(model_entry.name, model, prepared, saved.report, learnt_from)
+
+
+@contextmanager
+def _refusing_damage(source: str) -> Iterator[None]:
+    try:
+        yield
     except UserError:
         raise
     except (ValueError, KeyError, RuntimeError, SafetensorError) as error:
         raise UserError(
-            f"{folder} is damaged ({error!r}). Restore the folder, or train the model again."
+            f"{source} is damaged ({error!r}). Restore the folder, or train the model again."
         ) from error
-    prepared.finish()
-    apply_kernel_setting(model)
-    model.to(pick_device(device)).eval()
-    learnt_from = tensors[_LEARNT_FROM].clone().numpy()  # a copy lets go of the mapped file
-    return Trained(model_entry.name, model, prepared, manifest["training"], learnt_from)
 
 
-def _distinct_weights(model: Model) -> dict[str, Tensor]:
+def distinct_weights(model: Model) -> dict[str, Tensor]:
     """A part that several encoders share is listed once, under its first name."""
     weights = {}
     listed = set()
@@ -84,7 +119,7 @@ def _distinct_weights(model: Model) -> dict[str, Tensor]:
 
 @torch.no_grad()
 def _fill_weights(model: Model, saved: Mapping[str, Tensor]) -> None:
-    for name, tensor in _distinct_weights(model).items():
+    for name, tensor in distinct_weights(model).items():
         tensor.copy_(saved[name].view_as(tensor))
 
 
@@ -96,12 +131,12 @@ def _write_prepared(prepared: Prepared, folder: Path) -> None:
             (folder / f"{name}.json").write_text(json.dumps(value), "utf-8")
 
 
-def _read_prepared(folder: Path, file_names: list[str]) -> Prepared:
-    prepared = Prepared(train=None)
+def _read_values(folder: Path, file_names: list[str]) -> JsonObject:
+    values: JsonObject = {}
     for name in file_names:
         file = folder / name
         if file.suffix == ".txt":
-            prepared.values[name] = file.read_text("utf-8")
+            values[name] = file.read_text("utf-8")
         elif file.suffix == ".json":
-            prepared.values[file.stem] = json.loads(file.read_bytes())
-    return prepared
+            values[file.stem] = json.loads(file.read_bytes())
+    return values
