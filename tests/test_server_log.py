@@ -94,7 +94,7 @@ def test_failures_are_logged_with_their_causes_but_no_reader_or_token(
     server.publish("a")
     assert server.recommend(user=READER)["model"] == "trending"
     (tmp_path / "names.txt").write_text(READER)
-    server.publish("b")
+    assert server.put("/v1/articles", json=[{"id": "b", "title": "B"}]).status_code == 409
     assert server.post("/v1/models", json={"path": "second"}).status_code == 422
     for words, method in [
         ("failed; answering with trending", "score"),

@@ -1,12 +1,10 @@
 """Swapping the model that a market is served by, and rolling a swap back."""
 
-import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 
-from newsrank.core.errors import Conflict, UserError
+from newsrank.core.errors import Conflict
 from newsrank.serving.state.server import ServerState
-from newsrank.serving.state.versions import identify
 from newsrank.store import models as stored_models
 from newsrank.store.models import DEFAULT_MARKET
 
@@ -15,7 +13,7 @@ from newsrank.store.models import DEFAULT_MARKET
 class ModelStatus:
     name: str
     version: str
-    path: str
+    path: str  # the folder that it was loaded from, which may have changed since
     loaded: bool  # in the worker that answers
     error: str | None  # why it can't be loaded
 
@@ -38,17 +36,16 @@ async def list_models(state: ServerState) -> ModelList:
 
 async def add_model(state: ServerState, folder: str) -> str:
     """Loads a model and, if that succeeds, makes it known to every worker. Returns its version."""
-    try:
-        model = await asyncio.to_thread(identify, Path(folder).resolve())
-    except OSError as error:
-        raise UserError(f"The model's folder can't be read: {error.strerror}.") from error
-    await state.models.require(model.version, new=model)
+    with state.follower.writes.noting_failure():
+        model = await state.models.load_folder(Path(folder).resolve())
     await state.commit(stored_models.add_model, model)
+    state.tasks.spawn("Pruning copies of models", state.models.prune_copies())
     return model.version
 
 
 async def deploy(state: ServerState, market: str, version: str) -> None:
     await state.commit(stored_models.deploy, market, version)
+    state.tasks.spawn("Pruning copies of models", state.models.prune_copies())
 
 
 async def roll_back(state: ServerState, market: str) -> None:

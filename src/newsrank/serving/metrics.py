@@ -43,6 +43,9 @@ class Metrics:
         )
         self.answers = self._counter("answers", "Lists, by the model that made them", "model")
         self.fallbacks = self._counter("fallbacks", "Lists made by trending because a model failed")
+        self.encoding_failures = self._counter(
+            "encoding_failures", "Attempts to encode articles that failed"
+        )
         self.events = self._counter("events", "Events stored")
         self.feed_failures = self._counter("feed_failures", "Feed polls that failed")
         self.unrecorded_answers = self._counter(

@@ -1,6 +1,8 @@
 """How a server is set up."""
 
-from pydantic import BaseModel
+import secrets
+
+from pydantic import BaseModel, Field
 
 from newsrank.ranking.eligibility import MAX_AGE
 from newsrank.store.database import DEFAULT_URL
@@ -23,3 +25,5 @@ class Options(BaseModel):
     keys: str = "newsrank.keys"  # the file of the keys that are not in the environment
     device: str = "auto"
     plugins: list[str] = []
+    # Tells this run of the command from every other. Its workers share it, also the later ones.
+    launch: str = Field(default_factory=secrets.token_hex)

@@ -23,6 +23,14 @@ class Control:
         """The version of each market that has a deployment."""
         return {market: versions[-1] for market, versions in self.deployments.items()}
 
+    @property
+    def versions_in_use(self) -> set[str]:
+        """Those that are served, or are in a running flight."""
+        versions = set(self.served.values())
+        for flight in self.flights:
+            versions.update(arm.version for arm in flight.arms)
+        return versions
+
     def versions_for(self, market: str) -> list[str]:
         """The market's own deployments, or else the default ones, or else the first market's."""
         if market in self.deployments:

@@ -14,13 +14,18 @@ DEFAULT_MARKET = ""  # stands for every market that has no deployment of its own
 
 class StoredModel(NamedTuple):
     name: str
-    version: str  # the name and a hash of the files
-    path: str
+    version: str  # the name, and a hash of the settings and weights
+    path: str  # the folder that it was last loaded from, which may have changed since
 
 
 def add_model(store: Database, model: StoredModel) -> None:
     with store.write(control=True) as (db, _):
-        db.execute(store.insert_or_replace(schema.models), model._asdict() | {"added": now()})
+        insert_model(store, db, model)
+
+
+def insert_model(store: Database, db: Connection, model: StoredModel) -> None:
+    """A version that is known already becomes the newest of its name."""
+    db.execute(store.insert_or_replace(schema.models), model._asdict() | {"added": now()})
 
 
 def known_models(db: Connection) -> dict[str, StoredModel]:
@@ -47,23 +52,18 @@ def insert_deployment(
     db.execute(schema.deployments.insert(), row)
 
 
-def deploy(store: Database, market: str, version: str, at_start: bool = False) -> None:
-    """Serves a version in a market, unless it is served there already.
-
-    With `at_start`, it is compared with the last start's version instead. So a command line that
-    names the same model again undoes no swap that was made since.
-    """
+def deploy(store: Database, market: str, version: str) -> None:
+    """Serves a version in a market, unless it is served there already."""
     deployments = schema.deployments.c
-    is_comparable = deployments.at_start if at_start else deployments.undone.is_(None)
-    last_version = (
+    served_version = (
         select(deployments.version)
-        .where(deployments.market == market, is_comparable)
+        .where(deployments.market == market, deployments.undone.is_(None))
         .order_by(deployments.id.desc())
         .limit(1)
     )
     with store.write(control=True) as (db, seq):
-        if db.scalar(last_version) != version:
-            insert_deployment(db, seq, market, version, at_start)
+        if db.scalar(served_version) != version:
+            insert_deployment(db, seq, market, version)
 
 
 def roll_back(store: Database, market: str, expected_version: str) -> None:

@@ -11,6 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from newsrank.core.progress import log
 from newsrank.serving.logs import log_failure
 from newsrank.serving.state.tasks import Tasks
+from newsrank.serving.state.writes import WriteWatch
 from newsrank.store.changes import Changes, changes_after
 from newsrank.store.database import Database
 
@@ -24,7 +25,8 @@ class StoreFollower:
 
     def __init__(self, store: Database, tasks: Tasks, apply: Callable[[Changes], None]) -> None:
         self.seq = 0  # of the last change that was applied
-        self.store_is_up = True
+        self.can_read = True
+        self.writes = WriteWatch(store)
         self._store = store
         self._tasks = tasks
         self._apply = apply
@@ -32,6 +34,10 @@ class StoreFollower:
         self._current_poll: asyncio.Task[None] | None = None
         self._next_poll: asyncio.Task[None] | None = None
         self._worth_waiting_until = math.inf  # for the current poll
+
+    @property
+    def store_is_up(self) -> bool:
+        return self.can_read and self.writes.succeed
 
     def backlog(self, snapshot_seq: int) -> Iterator[Changes]:
         """At the start: the whole log, without the events that a snapshot stands in for."""
@@ -54,7 +60,7 @@ class StoreFollower:
 
     async def catch_up_if_quick(self) -> None:
         """Neither a store that is slow or down nor a bulk upload holds the caller up."""
-        is_quick = self.store_is_up and time.monotonic() < self._worth_waiting_until
+        is_quick = self.can_read and time.monotonic() < self._worth_waiting_until
         if is_quick and not self._is_known_to_be_current():
             await self.catch_up(PATIENCE)
         else:
@@ -76,13 +82,13 @@ class StoreFollower:
         try:
             await self._apply_new_changes()
         except SQLAlchemyError as error:
-            if self.store_is_up:
+            if self.can_read:
                 log_failure("The store can't be reached. Answers go on; writes get 503.", error)
-            self.store_is_up = False
+            self.can_read = False
         else:
-            if not self.store_is_up:
+            if not self.can_read:
                 log.info("The store is back.")
-            self.store_is_up = True
+            self.can_read = True
         finally:
             self._current_poll = None
             self._worth_waiting_until = math.inf

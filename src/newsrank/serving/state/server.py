@@ -3,38 +3,38 @@
 import asyncio
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from newsrank.core.progress import log
 from newsrank.core.time import DAY, SECOND, now
 from newsrank.data.dataset import Dataset
-from newsrank.data.load import load, split_market
+from newsrank.data.load import load
 from newsrank.models.base import Model
 from newsrank.models.registry import load_plugin
-from newsrank.models.storage import load_model_folder
 from newsrank.ranking.pool import Pool
 from newsrank.serving.metrics import Gauge, Metrics
 from newsrank.serving.options import Options
 from newsrank.serving.state.answers import AnswerBuffer
 from newsrank.serving.state.articles import ArticleIndex
+from newsrank.serving.state.command_line import open_named_models
+from newsrank.serving.state.copies import signals_of_needed_versions
 from newsrank.serving.state.follower import PATIENCE, StoreFollower
 from newsrank.serving.state.models import ModelManager
 from newsrank.serving.state.readers import ReaderState
 from newsrank.serving.state.seeding import archive, seed_readers
 from newsrank.serving.state.snapshots import Snapshots
 from newsrank.serving.state.tasks import Tasks
-from newsrank.serving.state.versions import BASELINES, identify, open_baseline
+from newsrank.serving.state.versions import BASELINES, open_baseline
 from newsrank.store.articles import seed_articles
 from newsrank.store.changes import Changes
 from newsrank.store.control import Control, read_control
 from newsrank.store.database import Database
 from newsrank.store.export import is_export_of
-from newsrank.store.models import add_model, deploy
 from newsrank.store.retention import delete_expired
 
 WRITE_SECONDS = 15  # a database that hangs counts as down after this
 FEW_ARTICLES = 16  # answers wait for so many new ones to be encoded
+RETRY_CHECK_SECONDS = 0.5
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -57,7 +57,9 @@ class ServerState:
         self.control = Control()
         self.articles = ArticleIndex()
         self.readers = ReaderState(self.articles, self.store.reader_key)
-        self.models = ModelManager(self.readers, lambda: self.control, self.tasks, options.device)
+        self.models = ModelManager(
+            self.store, self.readers, lambda: self.control, self.tasks, self.metrics, options.device
+        )
         self.follower = StoreFollower(self.store, self.tasks, self._apply_while_serving)
         self.answers = AnswerBuffer(self.store, self.metrics)
         self.archive: Pool | None = None
@@ -70,24 +72,26 @@ class ServerState:
         models = self._open_models()
         for model in models.values():
             self.readers.keep_signals(model.new_signals())
+        for signals in signals_of_needed_versions(self.store):
+            self.readers.keep_signals(signals)
         seed = load(self.options.dataset) if self.options.dataset else None
         self._rebuild(seed)
         if seed:
             self.archive = archive(seed, self.articles, self.options.max_age)
         await self.models.start(models)
+        self.tasks.spawn("Trying writes", self.follower.writes.keep_trying())
+        self.tasks.spawn("Retrying articles", self._keep_retrying_articles())
         self.has_started = True
+
+    async def _keep_retrying_articles(self) -> None:
+        while True:
+            await asyncio.sleep(RETRY_CHECK_SECONDS)
+            self.models.retry_encoding()
 
     def _open_models(self) -> dict[str, Model]:
         """By version: the baselines, the command line's, and the others that the store uses."""
         models = {name: open_baseline(name) for name in BASELINES}
-        deployed_markets = set()
-        for market, folder in map(split_market, self.options.models):
-            stored = identify(Path(folder).expanduser().resolve())
-            models[stored.version] = load_model_folder(stored.path, self.options.device).model
-            add_model(self.store, stored)
-            if market not in deployed_markets:  # a market's first is served
-                deployed_markets.add(market)
-                deploy(self.store, market, stored.version, at_start=True)
+        models |= open_named_models(self.store, self.options)
         with self.store.engine.connect() as db:
             self.control = read_control(db)
         return models | self.models.open_others_in_use(set(models))
@@ -130,8 +134,10 @@ class ServerState:
 
     def _apply_while_serving(self, changes: Changes) -> None:
         self._apply(changes)
+        if changes.erasures:
+            self.models.erase_readers([erasure.key for erasure in changes.erasures])
         if changes.articles:
-            encoding = self.models.encode_changes(after_seq=changes.articles[0].seq - 1)
+            encoding = self.models.start_encoding(after_seq=changes.articles[0].seq - 1)
             is_short = len(changes.articles) <= FEW_ARTICLES and not changes.more
             self._short_encoding = encoding if is_short else None
         if changes.control:
@@ -151,24 +157,29 @@ class ServerState:
     ) -> Result:
         """Calls `write(store, ...)` in a thread, and catches up, so the next answer reflects it."""
         writing = asyncio.to_thread(write, self.store, *args, **kwargs)
-        result = await asyncio.wait_for(writing, WRITE_SECONDS)
+        with self.follower.writes.noting_failure():
+            result = await asyncio.wait_for(writing, WRITE_SECONDS)
+        self.follower.writes.note_success()
         await self.follower.catch_up(WRITE_SECONDS)
         return result
 
     async def record_answers(self) -> None:
         if self.follower.store_is_up:
-            await self.answers.flush()
+            with self.follower.writes.noting_failure():
+                await self.answers.flush()
 
     async def save_snapshot(self) -> None:
         if self.follower.store_is_up:
-            await self._snapshots.save(self.follower.seq)
+            with self.follower.writes.noting_failure():
+                await self._snapshots.save(self.follower.seq)
 
     async def expire(self) -> None:
-        """Forgets what is older than the retention period, here and in the store."""
+        """Forgets what is older than the retention period, and the copies that nothing needs."""
         before = now() - int(self.options.retention_days * DAY)
         if self.readers.expire(before):
             self._snapshots.mark_outdated()
         await asyncio.to_thread(delete_expired, self.store, before)
+        await self.models.prune_copies()
 
     def seconds_since_last_event(self) -> float:
         """Infinite if there has been none."""
@@ -179,11 +190,13 @@ class ServerState:
     def gauges(self) -> list[Gauge]:
         event_age = self.seconds_since_last_event()
         failed_models = self.models.versions_in_use() & self.models.failures.keys()
+        unencoded = self.models.count_unencoded()
         return [
             Gauge("last_event_age_seconds", "Since the last event was received", event_age),
-            Gauge("store_up", "Whether the store answers", self.follower.store_is_up),
+            Gauge("store_up", "Whether the store reads and writes", self.follower.store_is_up),
             Gauge("articles", "Articles known and not deleted", self.articles.count_undeleted()),
             Gauge("models_failed", "Models in use that can't be loaded", len(failed_models)),
+            Gauge("articles_unencoded", "Articles that a model in use can't encode", unencoded),
         ]
 
     async def stop(self) -> None:

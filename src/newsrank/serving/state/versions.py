@@ -1,16 +1,19 @@
-"""What a model's version means: a folder with exactly these files, a baseline, or no model."""
+"""What a model's version means: exactly these settings and weights, a baseline, or no model."""
 
 import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
-from newsrank.core.errors import UserError
 from newsrank.core.output import read_manifest
 from newsrank.models.base import Model
 from newsrank.models.prepared import Prepared
 from newsrank.models.registry import entry
-from newsrank.models.storage import FORMAT, load_model_folder
-from newsrank.store.models import StoredModel
+from newsrank.models.storage import FORMAT
+from newsrank.store import copies
+from newsrank.store.database import Database
+from newsrank.store.models import known_models
+
+_HASH_DIGITS = 10
 
 
 class _Baseline(NamedTuple):
@@ -30,24 +33,46 @@ FALLBACK = "trending"  # answers when a model fails
 EXTERNAL = "external"  # the site's own box, as an arm of a flight
 
 
-def _model_files(folder: Path) -> list[Path]:
-    return [folder / name for name in read_manifest(folder, "model", FORMAT)["files"]]
-
-
 def check_folder(folder: Path) -> None:
-    """Refuses what `identify` would refuse, without reading the weights."""
-    for path in _model_files(folder):
-        path.open("rb").close()
+    """Refuses a damaged folder, without reading the weights.
+
+    One that is gone or empty passes, since the store may have a copy of what it held.
+    """
+    if not any(folder.glob("*")):
+        return
+    for name in read_manifest(folder, "model", FORMAT)["files"]:
+        (folder / name).open("rb").close()
 
 
-def identify(folder: Path) -> StoredModel:
-    """Reads all of a model's files. Its version is the folder's name and their hash."""
+def version_of(store: Database, folder: Path, digest: str) -> str:
+    """The folder's name and the start of its model's digest, unless the store has another name.
+
+    The first release named a version for its files alone, without the settings. Deployments and
+    flights know it by that name, so it keeps it.
+    """
+    copied = copies.digests(store)
+    for version, copied_digest in copied.items():
+        if copied_digest == digest and name_of(version) == folder.name:
+            return version
+    with store.engine.connect() as db:
+        never_copied = known_models(db).keys() - copied.keys()
+    if folder.name in map(name_of, never_copied):
+        released_version = _version(folder, _digest_of_files(folder))
+        if released_version in never_copied:
+            return released_version
+    return _version(folder, digest)
+
+
+def _version(folder: Path, digest: str) -> str:
+    return f"{folder.name}@{digest[:_HASH_DIGITS]}"
+
+
+def _digest_of_files(folder: Path) -> str:
     digest = hashlib.sha256()
-    for path in _model_files(folder):
-        with path.open("rb") as file:
+    for name in read_manifest(folder, "model", FORMAT)["files"]:
+        with (folder / name).open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
-    version = f"{folder.name}@{digest.hexdigest()[:10]}"
-    return StoredModel(folder.name, version, str(folder))
+    return digest.hexdigest()
 
 
 def name_of(version: str) -> str:
@@ -58,13 +83,3 @@ def open_baseline(name: str) -> Model:
     baseline = BASELINES[name]
     registered = entry(baseline.model)
     return registered.build(registered.settings.parse(baseline.settings), Prepared(None))
-
-
-def open_stored(model: StoredModel, device: str) -> Model:
-    """Opens a model that was identified earlier, unless its files have changed since."""
-    if identify(Path(model.path)).version != model.version:
-        raise UserError(
-            f"{model.path} no longer holds {model.version}. "
-            "Put that model back, or swap in another."
-        )
-    return load_model_folder(model.path, device).model
