@@ -203,6 +203,10 @@ def test_a_worker_that_is_started_again_changes_nothing(serve, retrain, tmp_path
     assert server.recommend()["model"] == "other"
     assert len(server.call("GET", "/v1/models")["models"]) == 2
 
+    server.stop()
+    shutil.rmtree(live)
+    assert served(serve(live, process=True)) == swapped
+
 
 WITH_READERS = [
     ("lstur", {}),

@@ -1,11 +1,14 @@
 """The models that the command line names. Their folders are read once for each run of `serve`."""
 
+from contextlib import closing, suppress
 from pathlib import Path
 
 from newsrank.core.errors import UserError
+from newsrank.core.output import read_manifest
 from newsrank.core.progress import log
 from newsrank.data.load import split_market
 from newsrank.models.base import Model
+from newsrank.models.storage import FORMAT
 from newsrank.serving.options import Options
 from newsrank.serving.state.copies import copy_again, copy_folder, has_copy, open_version
 from newsrank.store.control import read_control
@@ -13,6 +16,28 @@ from newsrank.store.copies import needed_versions
 from newsrank.store.database import OUTAGE_ERRORS, Database
 from newsrank.store.models import StoredModel, known_models
 from newsrank.store.starts import NamedModel, record_launch, versions_of_launch
+
+
+def check_named_folders(options: Options) -> None:
+    """Refuses at once a folder that holds no model, unless the store has a copy of what it held."""
+    for _, folder in _named_folders(options):
+        try:
+            read_manifest(folder, "model", FORMAT)
+        except UserError:
+            if not _was_copied(options.store, folder):
+                raise
+
+
+def _was_copied(store_url: str, folder: Path) -> bool:
+    with suppress(UserError), closing(Database(store_url, create=False)) as store:
+        return _last_copied_from(store, folder) is not None
+    return False
+
+
+def _named_folders(options: Options) -> list[tuple[str, Path]]:
+    """Each with its market."""
+    named = map(split_market, options.models)
+    return [(market, Path(name).expanduser().resolve()) for market, name in named]
 
 
 def open_named_models(store: Database, options: Options) -> dict[str, Model]:
@@ -43,8 +68,7 @@ def _record(store: Database, options: Options) -> dict[str, Model]:
     lost = _copy_needed_versions(store)
     opened = {}
     named = []
-    for market, name in map(split_market, options.models):
-        folder = Path(name).expanduser().resolve()
+    for market, folder in _named_folders(options):
         try:
             copied = copy_folder(store, folder, options.device)
         except UserError:
