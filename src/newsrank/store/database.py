@@ -84,11 +84,6 @@ class Database:
         digest = hashlib.blake2b(reader.encode(), digest_size=8, key=self._salt).digest()
         return int.from_bytes(digest, signed=True)
 
-    @property
-    def identity(self) -> int:
-        """Tells this store from any other, without giving its salt away."""
-        return self.reader_key("")
-
     def last_seq(self) -> int:
         """The last committed seq.
 

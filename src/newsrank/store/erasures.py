@@ -9,6 +9,7 @@ from newsrank.core.time import now
 from newsrank.store import schema
 from newsrank.store.database import Database, rows_among
 from newsrank.store.receipts import add_receipts, event_key, list_key
+from newsrank.store.seeded_events import erase_seeded_events
 
 _TABLES_WITH_READERS = (schema.events, schema.answers, schema.assignments)
 
@@ -25,6 +26,7 @@ def erase_reader(store: Database, reader: str) -> None:
         add_receipts(store, db, dict.fromkeys(_receipt_keys(store, db, reader), time))
         for table in _TABLES_WITH_READERS:
             db.execute(table.delete().where(table.c.reader == reader))
+        erase_seeded_events(db, reader)
         db.execute(schema.snapshots.delete())
         erasure = {"key": store.reader_key(reader), "seq": seq, "time": time}
         db.execute(store.insert_or_replace(schema.erasures), erasure)

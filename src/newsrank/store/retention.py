@@ -13,9 +13,11 @@ def delete_expired(store: Database, before: int) -> None:
     """Deletes the events, answers and receipts from before then, and stopped flights' readers."""
     flights = schema.flights
     assignments = schema.assignments
+    seeded = schema.seeded_events
     with store.write(seqs=0) as (db, _):
         stopped = select(flights.c.id).where(flights.c.stopped < before)
         db.execute(assignments.delete().where(assignments.c.flight.in_(stopped)))
+        db.execute(seeded.delete().where(seeded.c.received < before))
     _delete_gradually(store, schema.events.c.id, schema.events.c.received < before)
     _delete_gradually(store, schema.answers.c.request_id, schema.answers.c.time < before)
     _delete_gradually(store, receipts.c.key, receipts.c.time < before)

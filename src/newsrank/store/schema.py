@@ -165,3 +165,13 @@ flights = Table(
     Column("started", BigInteger),
     Column("stopped", BigInteger),
 )
+
+# The events of the datasets that servers were seeded with, as Parquet files.
+seeded_events = Table(
+    "seeded_events",
+    metadata,
+    Column("fingerprint", Text, primary_key=True),  # the dataset's
+    Column("part", Integer, primary_key=True, autoincrement=False),
+    Column("received", BigInteger),
+    Column("content", LargeBinary),
+)

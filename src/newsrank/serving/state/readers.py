@@ -43,7 +43,8 @@ class ReaderState:
         self.numbers: dict[int, int] = {}  # by key
         self.next_number = 0
         self.erased_keys: set[int] = set()
-        self.seeded_histories = Ragged.of([])  # of the dataset's readers, who come first
+        self.seeded_histories = Ragged.of([])  # of the seeded readers, who come first
+        self.seeded_times = np.empty(0, np.int64)  # of their values; ALWAYS where none is known
         self.reads: dict[int, Array] = {}  # by number; replaced on a change, never edited
         self.last_received = 0
 
@@ -62,10 +63,15 @@ class ReaderState:
         """The articles that a reader read before then, the oldest first."""
         reads = self.reads.get(number, NO_READS)
         end = np.searchsorted(reads[:, Read.TIME], before)
-        history = reads[:end, Read.ARTICLE].astype(np.int32)
-        if self._is_seeded(number):
-            return np.concatenate([self.seeded_histories[number], history])
-        return history
+        reads = reads[:end]
+        if not self._is_seeded(number):
+            return reads[:, Read.ARTICLE].astype(np.int32)
+        times = self._seeded_times_of(number)
+        seeded_end = np.searchsorted(times, before)
+        return _joined(self.seeded_histories[number][:seeded_end], times[:seeded_end], reads)
+
+    def _seeded_times_of(self, number: int) -> Array:
+        return self.seeded_histories.with_values(self.seeded_times)[number]
 
     def _is_seeded(self, number: int) -> bool:
         return 0 <= number < len(self.seeded_histories)
@@ -131,6 +137,7 @@ class ReaderState:
         self.reads.pop(number, None)
         if self._is_seeded(number):
             self.seeded_histories[number][:] = 0
+            self._seeded_times_of(number)[:] = 0
         for signals in self.signals.values():
             signals.erase(number)
 
@@ -156,6 +163,29 @@ class ReaderState:
             for key, number in self.numbers.items()
             if number in self.reads or number in in_signals or self._is_seeded(number)
         }
+
+
+def _joined(seeded: Array, seeded_times: Array, reads: Array) -> Array:
+    """One history from seeded reads and sent ones. A read that is in both is there once."""
+    articles = np.concatenate([seeded, reads[:, Read.ARTICLE]]).astype(np.int32)
+    if not len(reads):
+        return articles
+    longest = longest_pause(is_anonymous=False)
+    overlap_start = np.searchsorted(seeded_times, reads[0, Read.TIME] - longest, "right")
+    if overlap_start == len(seeded):
+        return articles
+
+    overlap = articles[overlap_start:]
+    times = np.concatenate([seeded_times[overlap_start:], reads[:, Read.TIME]])
+    last_times = np.concatenate([seeded_times[overlap_start:], reads[:, Read.LAST_TIME]])
+    by_article = np.lexsort((times, overlap))
+    earlier = by_article[:-1]
+    later = by_article[1:]
+    is_close = continues_read(times[later] - last_times[earlier], longest)
+    repeats = later[(overlap[later] == overlap[earlier]) & is_close]
+    by_time = np.argsort(times, kind="stable")
+    distinct = by_time[~np.isin(by_time, repeats)]
+    return np.concatenate([articles[:overlap_start], overlap[distinct]])
 
 
 def _with_read(reads: Array, time: int, last_time: int, article: int, received: int) -> Array:

@@ -21,7 +21,7 @@ from newsrank.serving.state.copies import signals_of_needed_versions
 from newsrank.serving.state.follower import PATIENCE, StoreFollower
 from newsrank.serving.state.models import ModelManager
 from newsrank.serving.state.readers import ReaderState
-from newsrank.serving.state.seeding import archive, seed_readers
+from newsrank.serving.state.seeding import archive, keep_events, seed_readers
 from newsrank.serving.state.snapshots import Snapshots
 from newsrank.serving.state.tasks import Tasks
 from newsrank.serving.state.versions import BASELINES, open_baseline
@@ -29,7 +29,6 @@ from newsrank.store.articles import seed_articles
 from newsrank.store.changes import Changes
 from newsrank.store.control import Control, read_control
 from newsrank.store.database import Database
-from newsrank.store.export import is_export_of
 from newsrank.store.retention import delete_expired
 
 WRITE_SECONDS = 15  # a database that hangs counts as down after this
@@ -97,14 +96,14 @@ class ServerState:
         return models | self.models.open_others_in_use(set(models))
 
     def _rebuild(self, seed: Dataset | None) -> None:
-        """Starts from a snapshot, or else from the seed dataset, and applies the log."""
+        """Starts from a snapshot, or else from the seeded events, and applies the log."""
         if seed:
             seed_articles(self.store, seed)
-        self._snapshots = Snapshots(self.store, self.readers, seed)
+            keep_events(self.store, seed)
+        self._snapshots = Snapshots(self.store, self.readers)
         is_restored = self._snapshots.restore()
-        # The events of the store's own export are in its log, and would count twice.
-        if seed and not is_restored and not is_export_of(seed, self.store):
-            seed_readers(self.readers, seed)
+        if not is_restored:
+            seed_readers(self.readers, self.store, seed)
         snapshot_seq = self._snapshots.seq
         for changes in self.follower.backlog(snapshot_seq):
             self._apply(changes, snapshot_seq)

@@ -9,23 +9,22 @@ import numpy as np
 import safetensors.numpy
 
 from newsrank.core.ragged import Array, Ragged, offsets_of
-from newsrank.data.dataset import Dataset
 from newsrank.serving.state.readers import NO_READS, ReaderState
 from newsrank.signals.state import Signals
 from newsrank.store.database import Database
+from newsrank.store.seeded_events import kept_seeds
 from newsrank.store.snapshots import Snapshot, load_snapshot, save_snapshot
 
 FORMAT = 2  # a worker that finds another format works the state out from the log again
 
 
 class Snapshots:
-    """A worker uses only a snapshot with the same format, kinds of signals and seed dataset."""
+    """A worker uses only a snapshot with the same format, kinds of signals and seed datasets."""
 
-    def __init__(self, store: Database, readers: ReaderState, seed: Dataset | None) -> None:
+    def __init__(self, store: Database, readers: ReaderState) -> None:
         self._store = store
         self._readers = readers
-        fingerprint = seed.fingerprint if seed else None
-        self._kind = f"{FORMAT}; {sorted(readers.signals)}; {fingerprint}"
+        self._kind = f"{FORMAT}; {sorted(readers.signals)}; {kept_seeds(store)}"
         self.seq = 0  # of the last one that this worker restored or saved
 
     def restore(self) -> bool:
@@ -78,6 +77,7 @@ def _pairs(pairs: list[tuple[int, int]]) -> Array:
 def _copy(readers: ReaderState) -> _Copy:
     arrays = {
         "seeded": readers.seeded_histories.values.copy(),
+        "seeded times": readers.seeded_times.copy(),
         "seeded offsets": readers.seeded_histories.offsets,
         "counts": np.array([readers.next_number, readers.last_received]),
     }
@@ -95,6 +95,7 @@ def _restore(readers: ReaderState, content: bytes) -> None:
     readers.next_number, readers.last_received = arrays["counts"].tolist()
     readers.numbers = dict(arrays["numbers"].tolist())
     readers.seeded_histories = Ragged(arrays["seeded"].copy(), arrays["seeded offsets"])
+    readers.seeded_times = arrays["seeded times"].copy()
     numbers, read_counts = arrays["readers"].T
     reads = Ragged(arrays["reads"], offsets_of(read_counts))
     readers.reads = {number: reads[i] for i, number in enumerate(numbers.tolist())}

@@ -23,6 +23,7 @@ def load_exact(
     *,
     language: str | None = None,
     test_days: float | None = None,
+    clicks_only: bool = False,
 ) -> Dataset:
     """As `load_tables`, for ids and times that are exact. No id is cleaned, and no row refused.
 
@@ -34,6 +35,7 @@ def load_exact(
             null) and `pinned` (true where an editor put the article in the list).
         language: As in `load_tables`.
         test_days: As in `load_tables`.
+        clicks_only: Learn from the reads alone, however many of them are in logged lists.
 
     Returns:
         The dataset. An id that only events name becomes a blank article. An event dated far from
@@ -68,7 +70,7 @@ def load_exact(
         misdated = rows.filter(is_misdated)
         report.note(misdated, "events dated far from the rest of the log, left out of the lists")
         rows = rows.with_columns(is_misdated=is_misdated)
-    return ExactLog(builder, rows, report).dataset(language, test_days)
+    return ExactLog(builder, rows, report, clicks_only).dataset(language, test_days)
 
 
 class ExactLog:
@@ -78,7 +80,9 @@ class ExactLog:
     column `is_misdated` marks, if there is one, are in no list.
     """
 
-    def __init__(self, builder: DatasetBuilder, rows: pl.DataFrame, report: Report) -> None:
+    def __init__(
+        self, builder: DatasetBuilder, rows: pl.DataFrame, report: Report, clicks_only: bool = False
+    ) -> None:
         self._builder = builder
         self._report = report
         reads = visits.distinct_reads(rows, report)
@@ -87,7 +91,7 @@ class ExactLog:
         listed_clicks = logged.filter(offers_a_choice)["label"].sum()
         has_few_listed = listed_clicks < MIN_LISTED_SHARE * len(reads)
         from_reads = visits.reads_as_candidates(_well_dated(reads))
-        self.clicks_only = has_few_listed and not from_reads.is_empty()
+        self.clicks_only = (clicks_only or has_few_listed) and not from_reads.is_empty()
         self._candidates = from_reads if self.clicks_only else logged
         self._events = _timeline(rows, reads)
 
