@@ -17,6 +17,7 @@ from newsrank.core.time import ALWAYS
 from newsrank.data.articles import as_articles, without_unused_columns
 from newsrank.data.events import SHOWN, Events
 from newsrank.data.impressions import Impressions, Protocol
+from newsrank.data.periods import end_of_log
 from newsrank.data.requests import Requests
 from newsrank.data.rules import Rule
 from newsrank.data.storage import Details, SplitDetails, new_dataset_folder, open_dataset_folder
@@ -152,10 +153,8 @@ class Dataset:
 
     @cached_property
     def end(self) -> int:
-        """The instant after the last thing in the log."""
-        columns = [self.events.time, *(split.time for split in self.splits.values())]
-        last_times = [int(times.max()) for times in columns if len(times)]
-        return max(last_times, default=0) + 1
+        """The instant after the last thing in the log, which a wrong clock doesn't move."""
+        return end_of_log(self.events, self.splits.values())
 
     @cached_property
     def fingerprint(self) -> str:

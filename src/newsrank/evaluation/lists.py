@@ -10,6 +10,7 @@ from newsrank.core.ragged import Array, Ragged
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions, Protocol
 from newsrank.data.info import seen_before
+from newsrank.data.periods import period_of
 from newsrank.evaluation.metrics import AUC, METRICS, means, measurable, per_impression
 from newsrank.evaluation.results import Summary
 from newsrank.evaluation.scoring import ScoredBatch, scored_batches
@@ -30,7 +31,7 @@ class Measurement(NamedTuple):
 def measure(scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol) -> Measurement:
     labels = split.clicked
     table = np.zeros((len(split), len(METRICS)))
-    variety = Variety(data, split.time.min())
+    variety = Variety(data, period_of(split).first)
     seconds = 0.0
     start = time.perf_counter()
     for batch in scored_batches(scorer, data, split, protocol):
@@ -71,7 +72,7 @@ def _tops(batch: ScoredBatch, hashes: Array) -> Ragged:
 
 def _slices(data: Dataset, split: Impressions) -> dict[str, Array]:
     """Marks impressions by whether their reader, and what they clicked, came before the split."""
-    known_readers, known_articles = seen_before(data, split.time.min())
+    known_readers, known_articles = seen_before(data, period_of(split).first)
     clicks = np.flatnonzero(split.clicked.values)
     clicks_on_new = clicks[~known_articles[split.candidates.values[clicks]]]
     has_new_article = np.zeros(len(split), bool)

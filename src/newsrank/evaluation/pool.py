@@ -9,6 +9,7 @@ from newsrank.core.progress import progress
 from newsrank.core.ragged import Ragged
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions, Protocol
+from newsrank.data.periods import period_of
 from newsrank.evaluation.results import PoolFigures
 from newsrank.evaluation.variety import Variety
 from newsrank.models.prepared import articles_in
@@ -36,7 +37,7 @@ def evaluate_pool(
     queries = logged_queries(
         model, data, split, reads.impressions, size=k, protocol=protocol, max_age=max_age
     )
-    totals = _Totals(Variety(data, split.time.min()))
+    totals = _Totals(Variety(data, period_of(split).first))
     with progress("Ranking the pool", count, "reads") as advance:
         for start in range(0, count, READS_PER_BATCH):
             articles = reads.articles[start : start + READS_PER_BATCH].tolist()

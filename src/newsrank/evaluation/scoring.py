@@ -12,6 +12,7 @@ from newsrank.core.ragged import Array, batches
 from newsrank.core.time import NEVER
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions, Protocol
+from newsrank.data.periods import period_of
 from newsrank.data.requests import Requests
 from newsrank.models.base import Model
 from newsrank.models.scorer import Scorer
@@ -35,7 +36,7 @@ def requests_of(
     replay = None
     if model.protocol == "live":
         # Under the static protocol, nothing from the evaluated period is replayed.
-        until = NEVER if protocol == "live" else int(split.time.min())
+        until = NEVER if protocol == "live" else period_of(split).first
         replay = Replay(data, model.new_signals(), until)
 
     for part in batches(split.candidates.lengths[rows], CANDIDATES_PER_BATCH):

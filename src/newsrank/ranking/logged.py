@@ -9,6 +9,7 @@ from newsrank.core.ragged import Array
 from newsrank.core.time import MINUTE
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions, Protocol
+from newsrank.data.periods import period_of
 from newsrank.models.base import Model
 from newsrank.ranking.articles import ArticleColumns
 from newsrank.ranking.eligibility import MAX_AGE, EligibleArticles, Restrictions
@@ -67,7 +68,7 @@ def logged_queries(
     counters = replay.signals
     history_ends = split.live_end
     if protocol == "static":
-        start = int(split.time.min())
+        start = period_of(split).first
         counters = Replay(data, model.new_signals(), until=start).reach(start)
         history_ends = split.static_end
 

@@ -12,6 +12,7 @@ from newsrank.data.dataset import Dataset
 from newsrank.data.events import ANONYMOUS, NO_REQUEST, PAGEVIEW, SHOWN, Events
 from newsrank.data.impressions import Impressions
 from newsrank.data.overlap import TOLERANCE, not_among
+from newsrank.data.periods import period_of
 from newsrank.ranking.articles import ArticleColumns
 from newsrank.ranking.eligibility import EligibleArticles, Restrictions
 from newsrank.ranking.pool import Pool
@@ -168,7 +169,7 @@ def _held_back_from(data: Dataset | None) -> int:
         return NEVER
     last_split = list(data.splits.values())[-1]
     if len(last_split.candidates.values) < MAX_HELD_BACK:
-        return int(last_split.time.min())
+        return period_of(last_split).first
     return data.end
 
 

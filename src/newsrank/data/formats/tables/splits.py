@@ -23,7 +23,7 @@ def split_by_time(
     article_markets: Array,
     clicks_only: bool,
     test_days: float | None,
-    report: Report | None = None,
+    report: Report,
 ) -> dict[str, ParsedSplit]:
     """The splits that aren't empty, from the rows of `visits.logged_candidates`."""
     if test_days is not None and not test_days >= 0:
@@ -48,7 +48,7 @@ def split_by_time(
     }
 
 
-def _without_strays(candidates: pl.DataFrame, report: Report | None) -> pl.DataFrame:
+def _without_strays(candidates: pl.DataFrame, report: Report) -> pl.DataFrame:
     """When a stray was really shown is unknown, so it may be neither learnt from nor tested on."""
     list_starts = _list_starts(candidates)
     times = candidates["time"].to_numpy()[list_starts]
@@ -58,8 +58,7 @@ def _without_strays(candidates: pl.DataFrame, report: Report | None) -> pl.DataF
         return candidates
 
     examples = [to_datetime(time).isoformat() for time in strays[:MAX_EXAMPLES]]
-    if report is not None:
-        report.dropped[STRAYS] = Finding(count=len(strays), examples=examples)
+    report.dropped[STRAYS] = Finding(count=len(strays), examples=examples)
     log.warning(
         "The log runs from %s to %s. Lists dated far outside that are in no split: %s, such as %s.",
         to_datetime(period.first).date(),
