@@ -17,7 +17,7 @@ from newsrank.data.impressions import Impressions
 from newsrank.data.rules import Rule
 
 KIND = "dataset"
-FORMAT = 1
+FORMAT = 2
 
 
 class SplitDetails(BaseModel):
