@@ -128,7 +128,7 @@ def _check(options: Options) -> None:
         check_folder(Path(folder).expanduser().resolve())
     for _, url in map(split_market, options.feeds):
         if not url.startswith(("http://", "https://")):
-            raise UserError(f"--feed {url} is not an http or https address.")
+            raise UserError("A --feed is not an http or https address.")
     trusted_networks(options.trusted_proxies)
     _check_port(options.host, options.port)
     find_keys(Path(options.keys), create=True)

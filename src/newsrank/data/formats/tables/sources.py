@@ -80,7 +80,8 @@ class TableReader:
                         yield from self._from_cells([rows], Origin(f"{path}, sheet {sheet}", "row"))
                 case FileFormat.FEED:
                     # One byte more than the limit shows that a feed is over it.
-                    entries = read_feed(files.first_bytes(content, MAX_FEED_BYTES + 1), source)
+                    start = files.first_bytes(content, MAX_FEED_BYTES + 1)
+                    entries = read_feed(start, source, self.encoding)
                     yield self._from_objects(ObjectBatch.numbered(entries), Origin(source, "entry"))
                 case FileFormat.JSON:
                     limit_lines = bool(suffixes & files.JSON_LINES_SUFFIXES)
