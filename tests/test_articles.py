@@ -19,6 +19,7 @@ from newsrank.core.time import DAY, HOUR, now
 from newsrank.store import database, schema
 from newsrank.store.articles import ArticleEdit, export_articles, put_articles
 from newsrank.store.database import Database
+from newsrank.store.queries import events_by_section
 
 URL = "https://news.example/storm/"
 GUID = "https://news.example/?p=101"
@@ -332,3 +333,32 @@ def test_reads_under_both_ids_count_for_one_article_after_any_restart(
     check(serve(models("trending")))
     query(f"sqlite:///{tmp_path}/store.db", "DELETE FROM snapshots")
     check(serve(models("trending")))
+
+
+def test_a_feeds_id_reaches_the_article_everywhere(serve, models, feed, tmp_path):
+    server = serve(models("trending"), **feed.options)
+    server.publish(article("101", url=URL, category="news"))
+    feed.show(server, entry("guid"))
+    assert server.ids(candidates=["guid", "101"]) == server.ids(candidates=["guid"]) == ["101"]
+    found = server.call("GET", "/v1/articles/guid")
+    assert (found["id"], found["title"], found["abstract"]) == ("101", "Story 101", "Teaser")
+    assert server.get("/v1/articles/marker0").status_code == 404
+
+    server.rule("block", article="guid")
+    for minutes in 5, 50:
+        server.report("u", "guid", time=ago(minutes=minutes))
+    data = newsrank.load_store(str(tmp_path / "store.db"))
+    assert [rule.article for rule in data.rules] == ["101"]
+    with closing(Database(str(tmp_path / "store.db"))) as store:
+        assert [count.section for count in events_by_section(store, since=0)] == ["news"]
+
+
+def test_a_frames_updates_and_expiries_after_its_last_publication_count(models):
+    model = newsrank.load_model(models("trending"))
+    articles = [
+        article("blog", published=ago(days=4), updated=ago(hours=1)),
+        article("news", published=ago(hours=9)),
+        article("over", published=ago(hours=9), expires=ago(minutes=5)),
+    ]
+    assert set(model.recommend(articles)["id"]) == {"blog", "news"}
+    assert model.rank(articles, ["over", "news"])["id"].to_list() == ["news"]

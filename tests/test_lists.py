@@ -1,5 +1,6 @@
 """What may be listed or cited, which ids are taken, and how `rank` relates to `recommend`."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -107,6 +108,19 @@ def test_a_reader_is_found_by_a_number_and_an_exact_id_comes_first(similarity):
     data = newsrank.load_tables(articles, clicks, test_days=0)
     assert set(similarity.recommend(data, user=7.0)["id"]) == {"1.0", "2"}
     assert set(similarity.recommend(articles, history=["1.0"])["id"]) == {"1", "2"}
+
+
+def test_a_takedown_in_a_frame_counts_under_any_usual_name(similarity):
+    articles = pl.DataFrame({"id": [1, 2, 3], "title": TITLES, "is_deleted": [False, True, False]})
+    assert set(similarity.recommend(articles)["id"]) == {"1", "3"}
+
+
+def test_a_later_takedown_changes_no_result_on_the_log(models, simulated):
+    model = newsrank.load_model(models("trending"))
+    emptied = replace(simulated, articles=simulated.articles.with_columns(deleted=True))
+    assert (
+        model.evaluate(emptied, pool=True)["pool"] == model.evaluate(simulated, pool=True)["pool"]
+    )
 
 
 def newest_is_likeliest(rng, hours=120, clicks=6000):

@@ -42,8 +42,11 @@ def first_reads(split: Impressions, limit: int, seed: int = 0) -> FirstReads:
 
 
 def restrictions_by_market(data: Dataset, max_age: float = MAX_AGE) -> list[Restrictions]:
-    """By the number of each of the dataset's markets. A log is replayed with no editors' rules."""
-    articles = ArticleColumns.of(data.articles)
+    """By the number of each of the dataset's markets.
+
+    A log is replayed with no editors' rules, and without the takedowns, which came later.
+    """
+    articles = ArticleColumns.of(data.articles.with_columns(deleted=False))
     return [Restrictions(articles, market, max_age=max_age) for market in data.markets]
 
 

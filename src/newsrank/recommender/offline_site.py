@@ -110,7 +110,7 @@ class OfflineSite:
         in_force = self.data.rules if rules is None else _parsed(rules)
         if query.candidates is not None:
             return self._eligible_as_candidates(query, in_force)
-        restrictions = Restrictions(self.articles, query.market, in_force, max_age)
+        restrictions = Restrictions(self._articles_for(query), query.market, in_force, max_age)
         signals = self._signals_at(query.time)
         births = signals.births(query.time)
         undated = (births[: len(self.articles)] == NEVER) & (self.articles.embargo == ALWAYS)
@@ -119,7 +119,7 @@ class OfflineSite:
 
     def _eligible_as_candidates(self, query: Query, rules: Sequence[Rule]) -> EligibleArticles:
         """A logged list may hold an article before its stated time, so no embargo applies."""
-        articles = replace(self.articles, embargo=np.full(len(self.articles), ALWAYS))
+        articles = replace(self._articles_for(query), embargo=np.full(len(self.articles), ALWAYS))
         restrictions = Restrictions(articles, query.market, rules)
         model = self.scorer.model
         needs_log = model.protocol == "live" or any(rule.kind == "max_age" for rule in rules)
@@ -127,6 +127,13 @@ class OfflineSite:
             return EligibleArticles.at(restrictions, self._signals_at(query.time), query.time)
         no_births = np.empty(0, np.int64)
         return EligibleArticles(restrictions, model.new_signals(), query.time, no_births)
+
+    def _articles_for(self, query: Query) -> ArticleColumns:
+        """A frame is asked about at its last publication, but what has expired since is out."""
+        if self.data.splits or query.time != self.end:
+            return self.articles
+        expires = self.articles.expires
+        return replace(self.articles, expires=np.where(expires <= now(), ALWAYS, expires))
 
     def _signals_at(self, time: int) -> Signals:
         if self._replay is None or time < self._replay.signals.now:
@@ -145,7 +152,8 @@ def _as_dataset(source: Dataset | pl.DataFrame) -> Dataset:
 
 def _last_publication(articles: pl.DataFrame) -> int:
     """Now, if nothing is known to have been published yet."""
-    published = articles["published"].dt.epoch("us").drop_nulls().to_numpy()
+    stated = pl.concat([articles["published"], articles["updated"]])
+    published = stated.dt.epoch("us").drop_nulls().to_numpy()
     past = published[published <= now()]
     return int(past.max(initial=0)) or now()
 

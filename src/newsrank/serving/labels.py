@@ -1,5 +1,7 @@
 """The quick `reason` on each item of an answer. The console has the model's own account."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from newsrank.core.ragged import Array
@@ -21,7 +23,7 @@ _BY_PLACEMENT: dict[Placement, Reason] = {
 }
 
 
-def items_with_one_reason(entries: list[Entry], ids: list[str], reason: Reason) -> list[Item]:
+def items_with_one_reason(entries: list[Entry], ids: Sequence[str], reason: Reason) -> list[Item]:
     """For a list that the reader's model did not make. Pins are still marked."""
     return [
         Item(id=id, score=entry.score, reason="pinned" if entry.is_pinned else reason)
@@ -30,7 +32,7 @@ def items_with_one_reason(entries: list[Entry], ids: list[str], reason: Reason) 
 
 
 def items_with_reasons(
-    entries: list[Entry], ids: list[str], model: LoadedModel, query: Query, offer: Offer
+    entries: list[Entry], ids: Sequence[str], model: LoadedModel, query: Query, offer: Offer
 ) -> list[Item]:
     rows = np.array([entry.article for entry in entries], np.int64)
     boosted = (offer.eligible.rules.boosts[rows] > 0).tolist()

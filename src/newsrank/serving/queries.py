@@ -26,7 +26,7 @@ def query_for(
             query,
             market=request.market or _market_of(candidates[:1], articles),
             candidates=candidates,
-            repeats=_repeats(request.candidates),
+            repeats=_repeats(articles.own_ids(request.candidates)),
             trace=trace,
         )
     return replace(

@@ -113,7 +113,7 @@ class RecommendService:
         result = make_list(model.scorer, query, offer.eligible)
         entries = result.entries
         if isinstance(request, Rank):  # unknown candidates share a row, which has no id
-            ids = [request.candidates[entry.candidate] for entry in entries]
+            ids = self.articles.own_ids([request.candidates[entry.candidate] for entry in entries])
         else:
             ids = [self.articles.ids[entry.article] for entry in entries]
         if reason is None:

@@ -13,6 +13,7 @@ from newsrank.core.time import ALWAYS, DAY, NEVER
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import SHOWN
 from newsrank.data.formats.tables.exact import load_exact
+from newsrank.data.rules import Rule
 from newsrank.store import schema
 from newsrank.store.articles import export_articles
 from newsrank.store.database import Database
@@ -54,7 +55,7 @@ def load_store(url: str, *, language: str | None = None, test_days: float | None
         sent = export_events(store, own_ids)
         seeded = _seeded_events(store, own_ids)
         with store.engine.connect() as db:
-            rules = tuple(stored.rule for stored in rules_in_force(db))
+            rules = tuple(_with_own_id(stored.rule, own_ids) for stored in rules_in_force(db))
     events = pl.concat([seeded, sent.select(seeded.columns)], how="vertical_relaxed")
     if events.is_empty() or articles.is_empty():
         raise UserError(
@@ -66,6 +67,12 @@ def load_store(url: str, *, language: str | None = None, test_days: float | None
     )
     report = {key: value for key, value in data.report.items() if key != "columns"}
     return replace(data, source="store", report=report, rules=rules)
+
+
+def _with_own_id(rule: Rule, own_ids: Mapping[str, str]) -> Rule:
+    if rule.article is None or rule.article not in own_ids:
+        return rule
+    return rule.model_copy(update={"article": own_ids[rule.article]})
 
 
 def _seeded_events(store: Database, own_ids: Mapping[str, str]) -> pl.DataFrame:

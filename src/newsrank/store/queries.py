@@ -94,9 +94,12 @@ def answers_per_step(store: Database, since: int, step_length: int) -> dict[int,
 def events_by_section(store: Database, since: int) -> list[SectionCount]:
     events = schema.events.c
     articles = schema.articles.c
+    named = schema.articles.alias()
+    own_id = func.coalesce(named.c.same_as, named.c.id)
     query = (
         select(articles.category, events.kind, func.count())
-        .select_from(schema.events.outerjoin(schema.articles, articles.id == events.article))
+        .select_from(schema.events.outerjoin(named, named.c.id == events.article))
+        .outerjoin(schema.articles, articles.id == own_id)
         .where(events.received >= since)
         .group_by(articles.category, events.kind)
     )

@@ -34,12 +34,15 @@ async def search(request: Request, editor: SignedIn, q: SearchText = "") -> Resp
     await state.refresh()
     time = now()
     rules = [stored.rule for stored in state.control.rules if stored.state_at(time) == "active"]
+    ruled_ids = state.articles.own_ids([rule.article or "" for rule in rules])
     found = []
     for id in ids:
         article = state.articles.record(id)
         if article is None:  # this worker has not followed the store so far yet
             continue
         hours = None if article.born is None else (time - article.born) / HOUR
-        rule_kinds = [rule.kind for rule in rules if rule.article == id]
+        rule_kinds = [
+            rule.kind for rule, ruled in zip(rules, ruled_ids, strict=True) if ruled == id
+        ]
         found.append(FoundArticle(id, article.title, article.category, hours, rule_kinds))
     return page("articles", editor, q=q, articles=found)

@@ -11,7 +11,15 @@ from pydantic_core import to_json
 from newsrank.core.time import now
 from newsrank.serving.http.context import failed_events_of, service_of, state_of, wiper_of
 from newsrank.serving.http.ids import EXACT_ID, PathId, QueryId, check_unknown_id
-from newsrank.serving.messages import MAX_BATCH, Answer, Article, Event, Rank, Recommend
+from newsrank.serving.messages import (
+    MAX_BATCH,
+    Answer,
+    Article,
+    ArticleAnswer,
+    Event,
+    Rank,
+    Recommend,
+)
 from newsrank.store import articles as stored_articles
 from newsrank.store import events as stored_events
 from newsrank.store.database import Database
@@ -74,6 +82,14 @@ async def put_articles(
     await state.commit(write)
     await asyncio.shield(state.models.encode_changes(after_seq=seq_before))
     return {"stored": len(batch)}
+
+
+@router.get("/v1/articles/{id:path}", dependencies=EXACT_ID)
+async def get_article(request: Request, id: PathId) -> ArticleAnswer:
+    """By its own id, or by one that a feed gave it."""
+    state = state_of(request)
+    await state.refresh()
+    return ArticleAnswer.of(state.articles.record(id))
 
 
 @router.delete("/v1/articles/{id:path}", dependencies=EXACT_ID)
