@@ -73,6 +73,12 @@ def test_an_article_that_was_taken_down_is_never_cited(serve, models, takedown):
         assert libel not in server.get(page).text.replace(f"{libel} in the cup", "")
 
 
+def test_an_article_with_only_an_old_update_is_old(serve, models):
+    server = serve(models("trending"))
+    server.publish("new", {"id": "old", "title": "Old", "updated": ago(days=9)})
+    assert server.ids() == ["new"]
+
+
 TITLES = ["Storm closes the harbour", "United win the cup", "Gale shuts the port"]
 
 

@@ -87,6 +87,8 @@ class ArticleRow:
         self._set(**dict.fromkeys(edit.cleared))
         if edit.published is not None:
             self._set(born=edit.published)
+        elif self.article.published is None and edit.updated is not None:
+            self._set(born=min(self.article.born or NEVER, edit.updated))  # it was out by then
         self.source = "put"
         self.put_fields = sorted({*self.put_fields, *given, *edit.cleared})
         self.as_of = time
