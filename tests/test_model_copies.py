@@ -306,6 +306,7 @@ def test_an_error_in_encoding_is_retried_and_holds_up_no_other_article(serve, mo
     refusal = server.put("/v1/articles", json=batch)
     assert refusal.status_code == 409
     assert "1 of them ('7')" in refusal.json()["detail"]
+    assert server.put("/v1/articles", json=batch).status_code == 409
     server.publish("next")
     everything = {*IDS, "twin", "next", *(article["id"] for article in batch)}
     assert set(server.ids(k=50)) == everything - {"7"}

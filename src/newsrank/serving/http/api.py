@@ -80,7 +80,7 @@ async def put_articles(
     state = state_of(request)
     seq_before = state.follower.seq
     await state.commit(write)
-    await asyncio.shield(state.models.encode_changes(after_seq=seq_before))
+    await state.models.encode_changes(seq_before, [article.id for article in batch])
     return {"stored": len(batch)}
 
 

@@ -115,18 +115,18 @@ class ModelManager:
         encodings = [model.encode_outdated(after_seq) for model in self.ready.values()]
         await asyncio.gather(*encodings)
 
-    async def encode_changes(self, after_seq: int, ids: Collection[str] | None = None) -> None:
+    async def encode_changes(self, after_seq: int, ids: Collection[str]) -> None:
         """Waits until a PUT's articles are encoded.
 
         Args:
             after_seq: Where the log stood before the PUT.
-            ids: The PUT's. Without them, it stands for all that changed after `after_seq`.
+            ids: The PUT's.
 
         Raises:
             Conflict: A model in use can't encode some of them.
         """
         seqs = self._articles.columns.seq
-        rows = np.flatnonzero(seqs > after_seq) if ids is None else self._articles.find(ids)
+        rows = self._articles.find(ids)
         for model in self._ready_in_use():
             # An article that is sent again keeps its seq, and may still be waiting.
             waiting = np.intersect1d(model.outdated_rows(), rows)
