@@ -46,7 +46,6 @@ def serve(
     with options.needs_extra("server"):
         from newsrank.serving.app import serve
         from newsrank.serving.options import Options
-        from newsrank.serving.state.command_line import check_named_folders
 
     chosen = Options(
         models=models,
@@ -64,5 +63,4 @@ def serve(
         device=device,
         plugins=plugin or [],
     )
-    check_named_folders(chosen)
     serve(chosen)

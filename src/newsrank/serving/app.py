@@ -37,8 +37,8 @@ from newsrank.serving.logs import log_as_json, log_failure
 from newsrank.serving.metrics import SHARED_FOLDER_VARIABLE
 from newsrank.serving.options import Options
 from newsrank.serving.service import RecommendService
+from newsrank.serving.state.command_line import check_named_folders
 from newsrank.serving.state.server import ServerState
-from newsrank.serving.state.versions import check_folder
 from newsrank.serving.workers import run_workers
 from newsrank.store.database import Database
 from newsrank.store.wiping import Wiper
@@ -124,8 +124,7 @@ def serve(options: Options) -> None:
 
 def _check(options: Options) -> None:
     """Refuses what can be refused before minutes of start-up."""
-    for _, folder in map(split_market, options.models):
-        check_folder(Path(folder).expanduser().resolve())
+    check_named_folders(options)
     for _, url in map(split_market, options.feeds):
         if not url.startswith(("http://", "https://")):
             raise UserError("A --feed is not an http or https address.")

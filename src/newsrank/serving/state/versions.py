@@ -33,17 +33,6 @@ FALLBACK = "trending"  # answers when a model fails
 EXTERNAL = "external"  # the site's own box, as an arm of a flight
 
 
-def check_folder(folder: Path) -> None:
-    """Refuses a damaged folder, without reading the weights.
-
-    One that is gone or empty passes, since the store may have a copy of what it held.
-    """
-    if not any(folder.glob("*")):
-        return
-    for name in read_manifest(folder, "model", FORMAT)["files"]:
-        (folder / name).open("rb").close()
-
-
 def version_of(store: Database, folder: Path, digest: str) -> str:
     """The folder's name and the start of its model's digest, unless the store has another name.
 
