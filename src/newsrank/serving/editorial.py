@@ -16,7 +16,7 @@ async def list_rules(state: ServerState, log_limit: int) -> list[StoredRule]:
     """The rules in force, and the last `log_limit` of all that were set. The newest come first."""
     await state.refresh()
     logged = []
-    if state.follower.store_is_up:
+    if state.follower.can_read:
         logged = await asyncio.to_thread(stored_rules.latest_rules, state.store, log_limit)
     by_id = {rule.id: rule for rule in state.control.rules + logged}
     return [by_id[id] for id in sorted(by_id, reverse=True)]

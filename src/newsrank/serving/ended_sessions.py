@@ -17,7 +17,7 @@ class EndedSessions:
         return id in self._ids
 
     async def refresh(self) -> None:
-        if self._state.follower.store_is_up:
+        if self._state.follower.can_read:
             reading = asyncio.to_thread(ended_session_ids, self._state.store)
             ids = await asyncio.wait_for(reading, WRITE_SECONDS)
             self._ids.update(ids)  # never replaced: a slow read may be older than the copy

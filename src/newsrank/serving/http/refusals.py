@@ -42,7 +42,9 @@ def refusal_for(error: Exception) -> Refusal:
             return Refusal(422, str(error))
         case _:
             return Refusal(
-                503, "The store can't be reached, so this may not have been saved. Send it again."
+                503,
+                "The store can't be reached or written, so this may not have been saved. "
+                "Send it again.",
             )
 
 
