@@ -11,14 +11,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from sqlalchemy import (
-    BigInteger,
-    Column,
     Connection,
     Delete,
-    Integer,
-    LargeBinary,
-    Table,
-    Text,
     exists,
     select,
     tuple_,
@@ -29,6 +23,7 @@ from newsrank.core.time import HOUR, now
 from newsrank.store import schema
 from newsrank.store.control import read_control
 from newsrank.store.database import Database, rows_among, select_fields
+from newsrank.store.schema import copies, copy_parts, copy_readers, parts
 from newsrank.store.starts import versions_of_last_launch
 
 BYTES_PER_WRITE = 2 << 20
@@ -37,42 +32,6 @@ KEPT_PER_MARKET = 5  # deployments: the one that is served, and four for rollbac
 KEPT_LATEST = 5  # of all versions, those that were last loaded or chosen
 ABANDONED_AFTER = HOUR  # an unfinished copy that nobody has written to
 _LONGEST_PAUSE = 0.5  # seconds
-
-# A row outlasts its copy, to tell the version again when its folder comes back.
-copies = Table(
-    "copies",
-    schema.metadata,
-    Column("version", Text, primary_key=True),
-    Column("digest", Text),  # of the model's settings, values and weights
-    Column("used", BigInteger),  # when it was last written or chosen; null once it is pruned
-    Column("layout", Text),  # null unless the copy is whole
-)
-
-parts = Table(
-    "parts",
-    schema.metadata,
-    Column("hash", Text, primary_key=True),
-    Column("content", LargeBinary),
-)
-
-copy_parts = Table(
-    "copy_parts",
-    schema.metadata,
-    Column("version", Text, primary_key=True),
-    Column("hash", Text, primary_key=True, index=True),
-)
-
-# The trigger `drop_erased_reader` deletes a reader's rows as their key enters `erasures`.
-copy_readers = Table(
-    "copy_readers",
-    schema.metadata,
-    Column("version", Text, primary_key=True),
-    Column("tensor", Text, primary_key=True),
-    Column("number", Integer, primary_key=True, autoincrement=False),
-    Column("key", BigInteger, index=True),  # see `Database.reader_key`
-    Column("id", LargeBinary),  # as UTF-8: a dataset's id may hold a NUL, and PostgreSQL's text not
-    Column("vector", LargeBinary),
-)
 
 
 class ReaderRow(NamedTuple):

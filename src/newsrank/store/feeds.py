@@ -3,26 +3,14 @@
 import secrets
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Column, Table, Text, select
+from sqlalchemy import select
 
 from newsrank.core.time import DAY, SECOND, now
-from newsrank.store import schema
 from newsrank.store.database import Database
+from newsrank.store.schema import feeds
 
 TURN_SECONDS = 10  # unless it is extended, so that others take over from a poller that died
 LONGEST_PAUSE = DAY  # that a feed's server may ask for
-
-feeds = Table(
-    "feeds",
-    schema.metadata,
-    # A salted hash, since the address may hold a token.
-    Column("key", BigInteger, primary_key=True, autoincrement=False),
-    Column("polled", BigInteger),  # when the last poll ended
-    Column("held_until", BigInteger),  # by a poll under way, or by Retry-After
-    Column("turn", Text),  # of the poll under way
-    Column("etag", Text),
-    Column("last_modified", Text),
-)
 
 
 class Validators(NamedTuple):

@@ -6,17 +6,10 @@ receipt shows that it is from before its reader's erasure.
 
 from collections.abc import Mapping, Sequence
 
-from sqlalchemy import BigInteger, Column, Connection, Table, select
+from sqlalchemy import Connection, select
 
-from newsrank.store import schema
 from newsrank.store.database import Database, rows_among
-
-receipts = Table(
-    "receipts",
-    schema.metadata,
-    Column("key", BigInteger, primary_key=True, autoincrement=False),  # a salted hash
-    Column("time", BigInteger, index=True),
-)
+from newsrank.store.schema import receipts
 
 
 def event_key(store: Database, reader: str, event_id: str) -> int:

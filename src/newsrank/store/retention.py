@@ -4,7 +4,7 @@ from sqlalchemy import Column, ColumnElement, select
 
 from newsrank.store import schema
 from newsrank.store.database import Database
-from newsrank.store.receipts import receipts
+from newsrank.store.schema import receipts
 
 DELETED_PER_WRITE = 5000
 

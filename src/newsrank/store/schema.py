@@ -175,3 +175,79 @@ seeded_events = Table(
     Column("received", BigInteger),
     Column("content", LargeBinary),
 )
+
+feeds = Table(
+    "feeds",
+    metadata,
+    # A salted hash, since the address may hold a token.
+    Column("key", BigInteger, primary_key=True, autoincrement=False),
+    Column("polled", BigInteger),  # when the last poll ended
+    Column("held_until", BigInteger),  # by a poll under way, or by Retry-After
+    Column("turn", Text),  # of the poll under way
+    Column("etag", Text),
+    Column("last_modified", Text),
+)
+
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("key", BigInteger, primary_key=True, autoincrement=False),  # a salted hash
+    Column("time", BigInteger, index=True),
+)
+
+ended_sessions = Table(
+    "ended_sessions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("expires", BigInteger),
+)
+
+# A row outlasts its copy, to tell the version again when its folder comes back.
+copies = Table(
+    "copies",
+    metadata,
+    Column("version", Text, primary_key=True),
+    Column("digest", Text),  # of the model's settings, values and weights
+    Column("used", BigInteger),  # when it was last written or chosen; null once it is pruned
+    Column("layout", Text),  # null unless the copy is whole
+)
+
+parts = Table(
+    "parts",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("content", LargeBinary),
+)
+
+copy_parts = Table(
+    "copy_parts",
+    metadata,
+    Column("version", Text, primary_key=True),
+    Column("hash", Text, primary_key=True, index=True),
+)
+
+# The trigger `drop_erased_reader` deletes a reader's rows as their key enters `erasures`.
+copy_readers = Table(
+    "copy_readers",
+    metadata,
+    Column("version", Text, primary_key=True),
+    Column("tensor", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("key", BigInteger, index=True),  # see `Database.reader_key`
+    Column("id", LargeBinary),  # as UTF-8: a dataset's id may hold a NUL, and PostgreSQL's text not
+    Column("vector", LargeBinary),
+)
+
+starts = Table(
+    "starts",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),  # a seq
+    Column("launch", Text, index=True),  # see `Options.launch`; the first release kept none
+    Column("market", Text),
+    Column("path", Text),
+    Column("version", Text),
+    Column("is_first", Boolean),  # of its market on the command line
+)
+
+# Always empty.
+trial_writes = Table("trial_writes", metadata, Column("filler", LargeBinary))

@@ -1,17 +1,10 @@
 """The console's sessions that were ended before they expired."""
 
-from sqlalchemy import BigInteger, Column, Table, Text, select
+from sqlalchemy import select
 
 from newsrank.core.time import DAY, now
-from newsrank.store import schema
 from newsrank.store.database import Database
-
-ended_sessions = Table(
-    "ended_sessions",
-    schema.metadata,
-    Column("id", Text, primary_key=True),
-    Column("expires", BigInteger),
-)
+from newsrank.store.schema import ended_sessions
 
 KEPT_AFTER_EXPIRY = DAY  # for a machine whose clock is behind
 

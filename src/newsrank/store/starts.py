@@ -3,22 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Boolean, Column, Connection, Table, Text, select
+from sqlalchemy import Connection, select
 
 from newsrank.store import schema
 from newsrank.store.database import Database
 from newsrank.store.models import StoredModel, deployed_versions, insert_deployment, insert_model
-
-starts = Table(
-    "starts",
-    schema.metadata,
-    Column("id", BigInteger, primary_key=True, autoincrement=False),  # a seq
-    Column("launch", Text, index=True),  # see `Options.launch`; the first release kept none
-    Column("market", Text),
-    Column("path", Text),
-    Column("version", Text),
-    Column("is_first", Boolean),  # of its market on the command line
-)
+from newsrank.store.schema import starts
 
 
 class NamedModel(NamedTuple):

@@ -2,13 +2,8 @@
 
 import os
 
-from sqlalchemy import Column, LargeBinary, Table
-
-from newsrank.store import schema
 from newsrank.store.database import Database
-
-# Always empty.
-trial_writes = Table("trial_writes", schema.metadata, Column("filler", LargeBinary))
+from newsrank.store.schema import trial_writes
 
 
 def try_write(store: Database, size: int) -> None:
