@@ -16,7 +16,6 @@ import httpx
 
 import newsrank
 
-DEFAULT_MARKET = ""
 LOADING_SECONDS = 3600  # the server answers once the new model is ready
 
 
@@ -31,20 +30,11 @@ def parse_options():
     parser.add_argument("--store", default=os.environ.get("NEWSRANK_STORE", "newsrank.db"))
     parser.add_argument("--url", default="http://127.0.0.1:8000")
     parser.add_argument(
-        "--folder", type=Path, default=Path("models"), help="where every worker can read"
+        "--folder", type=Path, default=Path("models"), help="where the server can read"
     )
     parser.add_argument("--model", default="live")
     parser.add_argument("--language")
     return parser.parse_args()
-
-
-def folder_of_served_model(server):
-    known = server.get("/v1/models").raise_for_status().json()
-    served_version = known["serving"].get(DEFAULT_MARKET)
-    for model in known["models"]:
-        if model["version"] == served_version:
-            return model["path"]
-    return None
 
 
 def score_of(evaluation):
@@ -60,15 +50,13 @@ def main():
     options = parse_options()
     headers = {"authorization": f"Bearer {os.environ['NEWSRANK_ADMIN_KEY']}"}
     server = httpx.Client(base_url=options.url, headers=headers, timeout=LOADING_SECONDS)
-    served_folder = folder_of_served_model(server)
-    if served_folder is None:
-        sys.exit(
-            "The default market is served by a baseline or by the site's own box. "
-            "Use a flight to replace that."
-        )
+    try:
+        served_model = newsrank.load_served_model(options.store)
+    except newsrank.UserError as error:
+        sys.exit(str(error))
 
     data = newsrank.load_store(options.store, language=options.language, test_days=1)
-    served_evaluation = newsrank.load_model(served_folder).evaluate(data, "test")
+    served_evaluation = served_model.evaluate(data, "test")
     if served_evaluation["trained_on"]:
         sys.exit(
             "The served model was trained on part of the last day, "

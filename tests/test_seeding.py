@@ -1,5 +1,6 @@
 """A server that is seeded, and restarted with other datasets, has each read once and loses none."""
 
+import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -116,7 +117,9 @@ def test_the_nightly_job_trains_on_the_seed_too(serve, models, tmp_path):
     rng = np.random.default_rng(0)
     seeded_hours = np.linspace(9 * 24, 25, 300)
     clicks = [event(f"u{n % 50}", rng.choice(IDS[:4]), ago) for n, ago in enumerate(seeded_hours)]
-    server = serve(models("random"), dataset=saved(tmp_path / "site", clicks))
+    folder = shutil.copytree(models("random"), tmp_path / "served")
+    server = serve(folder, dataset=saved(tmp_path / "site", clicks))
+    shutil.rmtree(folder)  # the job compares with the store's own copy
     for n, hours_ago in enumerate(np.linspace(23, 1, 60)):
         shown = [event(f"new {n}", id, hours_ago, "impression") for id in IDS]
         click = event(f"new {n}", IDS[n % 4], hours_ago - 0.01, "click")

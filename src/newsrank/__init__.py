@@ -19,6 +19,7 @@ _MODULE_OF = {
     "info": "newsrank.data.info",
     "load": "newsrank.data.load",
     "load_model": "newsrank.recommender.recommender",
+    "load_served_model": "newsrank.serving.served",
     "load_store": "newsrank.store.export",
     "load_tables": "newsrank.data.formats.tables.load",
     "simulate": "newsrank.data.simulator.write",

@@ -9,6 +9,7 @@ from newsrank.data.simulator.write import simulate as simulate
 from newsrank.recommender.recommender import Recommender as Recommender
 from newsrank.recommender.recommender import load_model as load_model
 from newsrank.recommender.train import train as train
+from newsrank.serving.served import load_served_model as load_served_model
 from newsrank.store.export import load_store as load_store
 from newsrank.studies.compare import compare as compare
 from newsrank.studies.tune import tune as tune
