@@ -71,8 +71,19 @@ def _deterministic_kernels(undo: ExitStack) -> None:
 def repeatable_fp32(device: torch.device) -> Iterator[None]:
     """Inside, float32 is computed in full, and the same inputs give the same bits."""
     kernels = _deterministic_kernels if device.type == "cuda" else nullcontext()
-    with _full_precision, kernels, torch.autocast(device.type, enabled=False):
+    with _full_precision, kernels, _without_autocast(device):
         yield
+
+
+@contextmanager
+def _without_autocast(device: torch.device) -> Iterator[None]:
+    """Not by `torch.autocast`: one inside it would keep its copies of the weights, and go stale."""
+    was_enabled = torch.is_autocast_enabled(device.type)
+    torch.set_autocast_enabled(device.type, False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_enabled(device.type, was_enabled)
 
 
 def repeatable_attention(device: torch.device) -> AbstractContextManager[object]:

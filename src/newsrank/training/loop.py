@@ -119,6 +119,7 @@ class Loop:
         self.model.train()
         batch = samples.batch(batch_number, self.settings.batch_size)
         self._seed_step()
+        torch.clear_autocast_cache()  # inside a caller's autocast, it would keep the old weights
         loss = self._backward(batch)
         if distributed.size() > 1:
             share_gradients(self.state.optimizer)

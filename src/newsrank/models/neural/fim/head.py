@@ -32,7 +32,10 @@ def pool(images: Tensor) -> Tensor:
     depth, rows, columns = images.shape[-3:]
     to_whole_pools = (0, -columns % POOL, 0, -rows % POOL, 0, -depth % POOL)
     padded = F.pad(images, to_whole_pools, value=-torch.inf)
-    return F.elu(F.max_pool3d(padded, POOL))
+    # In two steps, since on a GPU the gradient of `max_pool3d` is summed in any order.
+    slices = F.max_pool2d(padded.flatten(1, 2), POOL)  # [images, filters * depth, rows, columns]
+    maxima, _ = slices.unflatten(1, (images.shape[1], -1, POOL)).max(dim=3)
+    return F.elu(maxima)
 
 
 class Head(KernelModule):
