@@ -6,10 +6,13 @@ python benchmarks/gpu.py
 import os
 import runpy
 import tempfile
+from functools import partial
 from statistics import median
+from unittest import mock
 
 import torch
 from measure import DATA, SHARED, row, seconds
+from transformers import AutoModel
 
 import newsrank
 from newsrank.ops.hardware import reuse_freed_memory
@@ -36,7 +39,12 @@ def yardstick_on_gpu():
 
     jobs = runpy.run_path(str(SHARED / "tools" / "yardstick.py"))["JOBS"]
     jobs["fim-train"].__globals__["fastest"] = fastest  # its own doesn't wait for a GPU
-    with torch.device("cuda"), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    without_hub_kernels = partial(AutoModel.from_pretrained, use_kernels=False)
+    with (
+        mock.patch.object(AutoModel, "from_pretrained", without_hub_kernels),
+        torch.device("cuda"),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+    ):
         return {name: job() for name, job in jobs.items()}
 
 
