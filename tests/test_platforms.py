@@ -125,3 +125,13 @@ def test_a_hosts_precision_and_random_numbers_change_no_model_and_stay_as_they_w
     assert torch.backends.cuda.matmul.fp32_precision == "none"  # it still follows the general one
     assert torch.backends.cudnn.allow_tf32
     assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_bf16_training_reads_each_steps_weights_inside_a_hosts_autocast():
+    def train():
+        settings = {"precision": "bf16", "max_steps": 3, "batch_size": 4, "patience": 0}
+        return newsrank.train(planted_log(), "deepfm", device="cpu", **settings)
+
+    with torch.autocast("cpu"):
+        inside = train()
+    assert np.array_equal(scores(inside), scores(train()))
