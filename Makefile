@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Two files of tests run at once, so idle threads must sleep instead of spinning.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-all check bench
 
@@ -7,10 +9,10 @@ demo: .venv/ready
 	$(BIN)/newsrank demo
 
 test: check
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-all: check
-	$(BIN)/pytest
+	$(PYTEST)
 
 check: .venv/ready
 	$(BIN)/ruff check .
