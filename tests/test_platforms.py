@@ -118,6 +118,7 @@ def test_a_hosts_precision_and_random_numbers_change_no_model_and_stay_as_they_w
     with torch.backends.flags(fp32_precision="tf32"):
         with torch.autocast("cpu"):
             model = train()
+            assert np.array_equal(scores(model), expected)
         with ThreadPoolExecutor(3) as pool:
             for actual in pool.map(scores, [model] * 3):
                 assert np.array_equal(actual, expected)

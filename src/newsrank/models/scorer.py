@@ -11,6 +11,7 @@ from newsrank.core.progress import progress
 from newsrank.core.ragged import Array, grown
 from newsrank.data.requests import Requests
 from newsrank.models.base import Model
+from newsrank.ops.arithmetic import repeatable_fp32
 from newsrank.ops.packed import Table, to_device
 from newsrank.ops.states import States
 
@@ -21,8 +22,9 @@ _NO_SLOT = -1
 @torch.no_grad()
 def encode_articles(model: Model, articles: pl.DataFrame) -> Table:
     """The articles' encodings, on the model's device and without gradients."""
-    features = to_device(model.features(articles), model.device)
-    return model.encode(features)
+    with repeatable_fp32(model.device):
+        features = to_device(model.features(articles), model.device)
+        return model.encode(features)
 
 
 def _in_batches(rows: Array) -> list[Array]:
@@ -89,7 +91,7 @@ class Scorer(ArticleStates):
             longest_list = int(located.candidates.lengths.max(initial=0))
             budget = max(budget, longest_list)
         scores = [np.empty(0, np.float32)]
-        with torch.inference_mode():
+        with torch.inference_mode(), repeatable_fp32(self.model.device):
             for batch in located.in_batches(budget):
                 if len(batch.candidates.values):
                     scores.append(self._score_batch(batch))

@@ -109,7 +109,8 @@ def _baseline_aucs(data: Dataset, split: Impressions) -> dict[str, float]:
     earlier_data = replace(data, splits={"train": earlier})
     aucs = {}
     for name in CHANCE_BASELINES:
-        scorer = Scorer(fit(earlier_data, name, {}).model, data.articles)
+        baseline = fit(earlier_data, name, {"device": "cpu"})  # a job on the CPU needs no GPUs
+        scorer = Scorer(baseline.model, data.articles)
         auc = means(measure(scorer, data, split, "static").table)["auc"]
         if auc is not None:
             aucs[name] = auc

@@ -13,6 +13,7 @@ from newsrank.core.ragged import Array, Ragged
 from newsrank.data.requests import Requests
 from newsrank.models.explanation import HeatMap
 from newsrank.models.scorer import Scorer
+from newsrank.ops.arithmetic import repeatable_fp32
 from newsrank.ranking.eligibility import EligibleArticles
 from newsrank.ranking.pipeline import make_list
 from newsrank.ranking.query import Query
@@ -88,7 +89,7 @@ def explain(name: str, scorer: Scorer, request: Requests, candidate: int) -> Exp
     clicks = clicks.with_columns(effect=effects.falls.astype(np.float64))
 
     heat_maps = []
-    with torch.no_grad():
+    with torch.no_grad(), repeatable_fp32(model.device):
         words = model.word_weights(article, request.users[0])
         if len(effects.clicks):
             weightiest_click = int(effects.clicks[effects.falls.argmax()])
@@ -132,7 +133,7 @@ def click_effects(scorer: Scorer, request: Requests, candidate: int, limit: int)
 
 def contributions(scorer: Scorer, request: Requests, candidate: int) -> pl.DataFrame:
     """One candidate's score, shared out among the model's inputs. The largest part comes first."""
-    with torch.inference_mode():
+    with torch.inference_mode(), repeatable_fp32(scorer.model.device):
         encoded, located = scorer.on_device(scorer.located(request))
         parts = scorer.model.contributions(encoded, located, candidate)
     schema = {"signal": pl.String, "group": pl.String, "contribution": pl.Float64}

@@ -15,6 +15,7 @@ from newsrank.core.time import to_datetime
 from newsrank.data.articles import as_articles
 from newsrank.models.registry import entry
 from newsrank.models.settings import NeuralSettings
+from newsrank.ops.packed import to_device
 from newsrank.recommender.recommender import Recommender
 from newsrank.recommender.train import train
 from newsrank.testing.planted import START, TOPICS, planted_log
@@ -112,7 +113,8 @@ class ModelContract:
             histories=Ragged.of([[], [0]]),
             candidates=Ragged.of([[0, 1], [1, 0]]),
         )
-        loss, _ = model(model.features(articles), requests)
+        features = to_device(model.features(articles), model.device)
+        loss, _ = model(features, requests)
         assert torch.isfinite(loss), f"the loss is {loss}"
 
         weights = [weight for weight in model.parameters() if weight.requires_grad]
