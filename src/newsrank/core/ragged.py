@@ -146,6 +146,10 @@ class Ragged:
         """Each value's place in its list, from 0."""
         return spans(np.zeros(len(self), np.int64), self.lengths)
 
+    def rows_at(self, places: Array) -> Array:
+        """The same as `rows[places]`, without working out `rows` for every value."""
+        return np.searchsorted(self.offsets, places, "right") - 1
+
     def indices(self, rows: Array | slice) -> Array:
         """Where in `values` the lists that `take(rows)` gives are."""
         starts = self.offsets[:-1]

@@ -44,7 +44,7 @@ class ParsedSplit:
         if self.labels is None:
             return Events.merge()
         clicked = np.flatnonzero(self.labels)
-        rows = np.searchsorted(self.candidates.offsets, clicked, "right") - 1
+        rows = self.candidates.rows_at(clicked)
         articles = self.candidates.values[clicked]
         return Events.of(self.time[rows], self.user[rows], articles, CLICK)
 

@@ -36,7 +36,7 @@ class Rereads(NamedTuple):
 def count_rereads(split: Impressions, protocol: Protocol) -> Rereads:
     """For a split with labels. The time that it takes follows the reads plus the clicks."""
     clicks = np.flatnonzero(split.clicked.values)
-    rows = np.searchsorted(split.candidates.offsets, clicks, "right") - 1
+    rows = split.candidates.rows_at(clicks)
     by_history = np.argsort(split.history_start[rows])
     rows = rows[by_history]
     articles = split.candidates.values[clicks[by_history]]

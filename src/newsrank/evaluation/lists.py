@@ -76,7 +76,7 @@ def _slices(data: Dataset, split: Impressions) -> dict[str, Array]:
     clicks = np.flatnonzero(split.clicked.values)
     clicks_on_new = clicks[~known_articles[split.candidates.values[clicks]]]
     has_new_article = np.zeros(len(split), bool)
-    has_new_article[np.searchsorted(split.candidates.offsets, clicks_on_new, "right") - 1] = True
+    has_new_article[split.candidates.rows_at(clicks_on_new)] = True
     has_known_reader = known_readers[split.user]
     return {
         "new readers": ~has_known_reader,

@@ -31,7 +31,7 @@ def first_reads(split: Impressions, limit: int, seed: int = 0) -> FirstReads:
     clicks = np.flatnonzero(split.clicked.values)
     if len(clicks) > limit:
         clicks = np.random.default_rng(seed).choice(clicks, limit, replace=False)
-    impressions = np.searchsorted(split.candidates.offsets, clicks, "right") - 1
+    impressions = split.candidates.rows_at(clicks)
     articles = split.candidates.values[clicks]
 
     pairs = zip(impressions, articles, strict=True)

@@ -36,7 +36,7 @@ class Samples:
         self.settings = settings
 
         clicks = np.flatnonzero(split.clicked.values)  # places among all candidates
-        impression_of_click = np.searchsorted(split.candidates.offsets, clicks, "right") - 1
+        impression_of_click = split.candidates.rows_at(clicks)
         clicks_per_impression = np.bincount(impression_of_click, minlength=len(split))
         has_unclicked = clicks_per_impression < split.candidates.lengths
         is_chosen = np.zeros(len(split), bool)
