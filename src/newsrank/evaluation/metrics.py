@@ -11,6 +11,7 @@ from newsrank.evaluation.results import Metrics
 
 METRICS = ("auc", "mrr", "ndcg@5", "ndcg@10")
 AUC, MRR, NDCG_5, NDCG_10 = range(len(METRICS))
+CHANCE_AUC = 0.5
 
 
 def per_impression(labels: Ragged, scores: Array) -> Array:

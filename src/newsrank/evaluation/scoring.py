@@ -14,6 +14,7 @@ from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions, Protocol
 from newsrank.data.periods import period_of
 from newsrank.data.requests import Requests
+from newsrank.evaluation.metrics import CHANCE_AUC, means, per_impression
 from newsrank.models.base import Model
 from newsrank.models.scorer import Scorer
 from newsrank.ops import distributed
@@ -82,3 +83,10 @@ def impression_hashes(data: Dataset, split: Impressions) -> Array:
     if data.source == "markets":  # joining put each market's name before its readers' ids
         ids = [id.partition(":")[2] for id in ids]
     return mix(hash_ids(ids)[reader_of_impression], split.time)
+
+
+def auc_of(scorer: Scorer, data: Dataset, split: Impressions, protocol: Protocol) -> float:
+    """For choosing between weights or settings. It is chance if no impression can be measured."""
+    scores = score_split(scorer, data, split, protocol)
+    metrics = means(per_impression(split.clicked, scores))
+    return metrics["auc"] or CHANCE_AUC

@@ -11,7 +11,7 @@ from newsrank.data.impressions import Impressions, Protocol
 from newsrank.data.periods import period_of
 from newsrank.data.rereads import count_rereads
 from newsrank.evaluation.lists import measure, summarise
-from newsrank.evaluation.metrics import means
+from newsrank.evaluation.metrics import CHANCE_AUC, means
 from newsrank.evaluation.pool import evaluate_pool
 from newsrank.evaluation.results import ChanceCheck, Evaluation
 from newsrank.evaluation.scoring import impression_hashes
@@ -21,7 +21,6 @@ from newsrank.models.storage import Trained
 from newsrank.ranking.negatives import with_negatives
 from newsrank.training.fit import fit
 
-CHANCE_AUC = 0.5
 SURE_MARGIN = 2  # standard errors
 
 

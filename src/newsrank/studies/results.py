@@ -7,7 +7,7 @@ import numpy as np
 
 from newsrank.core.ragged import Array
 from newsrank.data.dataset import Dataset
-from newsrank.evaluation.metrics import METRICS
+from newsrank.evaluation.metrics import AUC
 from newsrank.studies.plan import Plan, TablePlan
 from newsrank.studies.records import (
     ArticleMap,
@@ -22,7 +22,6 @@ from newsrank.studies.statistics import holm, paired_bootstrap, t_test
 
 # The official splits, by the impressions of train and of the split.
 KNOWN_SPLITS = {(156_965, 73_152): "mind-small-dev", (2_232_748, 2_370_727): "mind-large-test"}
-AUC_COLUMN = METRICS.index("auc")
 MIN_MAPPED_ARTICLES = 11
 PERPLEXITY = 30
 
@@ -98,7 +97,7 @@ def _tabulate(plan: TablePlan, cache: RunCache, problems: dict[Path, str]) -> Ta
 
 
 def _aucs_by_impression(runs: list[FinishedRun]) -> Array:
-    return np.stack([run.metrics[:, AUC_COLUMN] for run in runs]).astype(np.float64)
+    return np.stack([run.metrics[:, AUC] for run in runs]).astype(np.float64)
 
 
 def _add_means(row: RowResult, runs: list[RunResult]) -> None:

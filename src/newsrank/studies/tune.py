@@ -12,8 +12,8 @@ from newsrank.core.output import FILE_MARK, StrPath, atomic_write, check_output
 from newsrank.core.progress import log
 from newsrank.data.dataset import Dataset
 from newsrank.data.load import as_dataset
-from newsrank.evaluation.metrics import means, per_impression
-from newsrank.evaluation.scoring import score_split
+from newsrank.evaluation.metrics import CHANCE_AUC
+from newsrank.evaluation.scoring import auc_of
 from newsrank.models import DEFAULT_MODEL
 from newsrank.models.prepared import last_share
 from newsrank.models.registry import entry
@@ -23,7 +23,6 @@ from newsrank.studies.records import SettingValues, Trial, Tuning
 from newsrank.training.fit import fit, training_split
 from newsrank.training.samples import HELD_OUT_SHARE
 
-CHANCE_AUC = 0.5
 RANDOM_TRIALS = 5  # before the sampler begins to learn from them
 LOG_SCALE_RATIO = 10  # a range at least this wide is searched on a log scale
 
@@ -109,9 +108,7 @@ def _split_train(data: Dataset) -> Dataset:
 def _held_out_auc(data: Dataset, model: str, settings: SettingValues) -> float:
     trained = fit(data, model, settings).model
     lists = with_negatives(data, data.splits["dev"])
-    scores = score_split(Scorer(trained, data.articles), data, lists, trained.protocol)
-    metrics = means(per_impression(lists.clicked, scores))
-    return metrics["auc"] or CHANCE_AUC
+    return auc_of(Scorer(trained, data.articles), data, lists, trained.protocol)
 
 
 def _search(

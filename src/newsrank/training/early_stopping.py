@@ -8,15 +8,13 @@ from newsrank.core.progress import log
 from newsrank.core.ragged import Array
 from newsrank.data.dataset import Dataset
 from newsrank.data.impressions import Impressions
-from newsrank.evaluation.metrics import means, per_impression
-from newsrank.evaluation.scoring import score_split
+from newsrank.evaluation.scoring import auc_of
 from newsrank.models.report import CurvePoint
 from newsrank.models.scorer import ArticleStates, Scorer
 from newsrank.ops.packed import Table
 from newsrank.training.state import TrainingState
 
 MIN_STEPS_BETWEEN_CHECKS = 10
-CHANCE_AUC = 0.5
 
 
 class _ScorerFromFeatures(Scorer):
@@ -80,6 +78,4 @@ class EarlyStopping:
 
     def _held_out_auc(self) -> float:
         self.features.model.eval()
-        scores = score_split(_ScorerFromFeatures(self.features), self.data, self.held_out, "static")
-        metrics = means(per_impression(self.held_out.clicked, scores))
-        return metrics["auc"] or CHANCE_AUC
+        return auc_of(_ScorerFromFeatures(self.features), self.data, self.held_out, "static")
