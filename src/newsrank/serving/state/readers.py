@@ -98,6 +98,8 @@ class ReaderState:
                 self.reads[number] = merged
 
     def feed_signals(self, events: Events, advance_to: int | None = None) -> None:
+        list_by_list = np.lexsort((events.requests, events.user, events.time))
+        events = events.take(list_by_list)
         for signals in self.signals.values():
             signals.feed(events)
             if advance_to is not None:
@@ -112,8 +114,7 @@ class ReaderState:
         kinds = [event.kind for event in stored]
         events = Events.of(times, numbers, rows, kinds)
         events = replace(events, request=self._request_keys(stored, events.user))
-        list_by_list = np.lexsort((events.requests, events.user, events.time))
-        self.feed_signals(events.take(list_by_list))
+        self.feed_signals(events)
         for event, number, row in zip(stored, numbers, rows, strict=True):
             if event.reader and event.kind != SHOWN:
                 reads = self.reads.get(number, NO_READS)

@@ -138,9 +138,8 @@ def seed_readers(readers: ReaderState, store: Database, given: Dataset | None) -
     timed = events.between(ALWAYS + 1, NEVER)
     for start in range(0, len(timed), EVENTS_PER_BATCH):
         batch = timed.take(slice(start, start + EVENTS_PER_BATCH))
-        list_by_list = np.lexsort((batch.requests, batch.user, batch.time))
         counted_until = min(int(batch.time[-1]), held_back_from)
-        readers.feed_signals(batch.take(list_by_list), counted_until)
+        readers.feed_signals(batch, counted_until)
 
 
 def _numbered(rows: pl.DataFrame, readers: ReaderState) -> Events:
