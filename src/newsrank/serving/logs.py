@@ -2,11 +2,15 @@
 
 import json
 import logging
+import math
+import time
 import traceback
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from newsrank.core.progress import log
+
+SECONDS_BETWEEN_REPEATS = 10
 
 
 def log_failure(message: str, error: BaseException, level: int = logging.ERROR) -> None:
@@ -16,6 +20,18 @@ def log_failure(message: str, error: BaseException, level: int = logging.ERROR) 
     does not hold the error either, so no handler can print it.
     """
     log.log(level, "%s", message, extra={"failure": _describe(error)})
+
+
+class RepeatingFailure:
+    """Logs a failure that may come with every request, but only now and then."""
+
+    def __init__(self) -> None:
+        self._logged_at = -math.inf
+
+    def log(self, message: str, error: BaseException) -> None:
+        if time.monotonic() - self._logged_at > SECONDS_BETWEEN_REPEATS:
+            self._logged_at = time.monotonic()
+            log_failure(message, error)
 
 
 def _describe(error: BaseException) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Answers a request for a list: finds the reader and their model, and records what they got."""
 
-import math
 import secrets
 import time
 from dataclasses import replace
@@ -13,7 +12,7 @@ from newsrank.ranking.query import Query
 from newsrank.serving.cursors import next_cursor, read_cursor
 from newsrank.serving.flights.assignment import Assignment, assign
 from newsrank.serving.labels import items_with_one_reason, items_with_reasons
-from newsrank.serving.logs import log_failure
+from newsrank.serving.logs import RepeatingFailure
 from newsrank.serving.messages import Answer, Rank, Recommend
 from newsrank.serving.offers import Offer, Offers
 from newsrank.serving.queries import query_for
@@ -21,8 +20,6 @@ from newsrank.serving.state.loaded_model import LoadedModel
 from newsrank.serving.state.server import ServerState
 from newsrank.serving.state.versions import EXTERNAL, FALLBACK
 from newsrank.store.answers import AnswerRecord, Item, Reason
-
-SECONDS_BETWEEN_FAILURE_LOGS = 10  # a broken model fails on every request
 
 
 class MadeList(NamedTuple):
@@ -48,7 +45,7 @@ class RecommendService:
         self.state = state
         self.articles = state.articles
         self._offers = Offers(state)
-        self._failure_logged_at = -math.inf
+        self._model_failure = RepeatingFailure()
 
     def answer(self, request: Recommend | Rank) -> Answer:
         started = time.perf_counter()
@@ -97,7 +94,7 @@ class RecommendService:
         try:
             return self._list(request, query, ready[version])
         except Exception as error:  # whatever is wrong with a model, the reader gets a list
-            self._log_model_failure(version, error)
+            self._model_failure.log(f"{version} failed; answering with {FALLBACK}.", error)
         self.state.metrics.fallbacks.inc()
         return self._list(request, query, ready[FALLBACK], "fallback")
 
@@ -121,11 +118,6 @@ class RecommendService:
         else:
             items = items_with_one_reason(entries, ids, reason)
         return MadeList(items, result, model, offer, is_fallback=reason == "fallback")
-
-    def _log_model_failure(self, version: str, error: Exception) -> None:
-        if time.monotonic() - self._failure_logged_at > SECONDS_BETWEEN_FAILURE_LOGS:
-            self._failure_logged_at = time.monotonic()
-            log_failure(f"{version} failed; answering with {FALLBACK}.", error)
 
     def _record(self, request: Recommend | Rank, outcome: Outcome, started: float) -> None:
         answer = outcome.answer

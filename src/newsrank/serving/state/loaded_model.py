@@ -19,7 +19,7 @@ from newsrank.ranking.articles import ArticleColumns
 from newsrank.ranking.eligibility import EligibleArticles, Restrictions
 from newsrank.ranking.pipeline import make_list
 from newsrank.ranking.query import Query
-from newsrank.serving.logs import log_failure
+from newsrank.serving.logs import RepeatingFailure
 from newsrank.serving.metrics import Metrics
 from newsrank.serving.state.articles import UNKNOWN
 from newsrank.serving.state.model_readers import ModelReaders
@@ -29,7 +29,6 @@ from newsrank.serving.state.versions import name_of
 ENCODED_AT_ONCE = 128  # while serving; an article sent meanwhile waits for one such batch
 FIRST_RETRY_SECONDS = 1  # the pause doubles with each round that fails
 LAST_RETRY_SECONDS = 60
-SECONDS_BETWEEN_FAILURE_LOGS = 10
 
 
 def _lower_thread_priority() -> None:
@@ -63,7 +62,7 @@ class LoadedModel:
         self._failed_seq = np.zeros(1, np.int64)  # by row: which change could not be encoded
         self._retry_at = math.inf
         self._retry_seconds: float = FIRST_RETRY_SECONDS
-        self._failure_logged_at = -math.inf
+        self._encoding_failure = RepeatingFailure()
         self._encoding = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, f"encode {self.name}", _lower_thread_priority)
 
@@ -153,9 +152,8 @@ class LoadedModel:
 
     def _note_failure(self, count: int, error: Exception) -> None:
         self._metrics.encoding_failures.inc()
-        if time.monotonic() - self._failure_logged_at > SECONDS_BETWEEN_FAILURE_LOGS:
-            self._failure_logged_at = time.monotonic()
-            log_failure(f"{self.version} can't encode {count} articles, and will try again.", error)
+        message = f"{self.version} can't encode {count} articles, and will try again."
+        self._encoding_failure.log(message, error)
 
     def warm_up(self) -> None:
         """Compiles the kernels, so that no reader waits for that."""
