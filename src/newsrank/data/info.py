@@ -9,16 +9,12 @@ from newsrank.core.ragged import Array
 from newsrank.core.time import ALWAYS, DAY, to_datetime
 from newsrank.data.dataset import Dataset
 from newsrank.data.events import ANONYMOUS, CLICK
+from newsrank.data.formats.tables.report import Finding
 from newsrank.data.periods import main_period, period_of
 from newsrank.data.rereads import count_rereads
 
 ROBOT_READS_A_DAY = 300
 ROBOT_EXAMPLES = 5
-
-
-class Tally(TypedDict):
-    count: int
-    examples: list[str]
 
 
 class SplitFigures(TypedDict):
@@ -54,7 +50,7 @@ class DatasetFigures(TypedDict):
     """The time of the last one."""
     sparsity: float
     """The share of all pairs of a reader and an article that have no read."""
-    suspected_robots: Tally
+    suspected_robots: Finding
     """Readers with more than `ROBOT_READS_A_DAY` reads on some day."""
     markets: dict[str, str]
     splits: dict[str, SplitFigures]
@@ -64,8 +60,8 @@ class DatasetFigures(TypedDict):
     timezone: NotRequired[str]
     columns: NotRequired[dict[str, dict[str, str]]]
     rows_read: NotRequired[dict[str, int]]
-    dropped: NotRequired[dict[str, Tally]]
-    noted: NotRequired[dict[str, Tally]]
+    dropped: NotRequired[dict[str, Finding]]
+    noted: NotRequired[dict[str, Finding]]
     store: NotRequired[str]
 
 
@@ -150,12 +146,12 @@ def _sparsity(data: Dataset, reads: pl.DataFrame) -> float:
     return 1 - pairs_read / max(all_pairs, 1)
 
 
-def _suspected_robots(data: Dataset, reads: pl.DataFrame) -> Tally:
+def _suspected_robots(data: Dataset, reads: pl.DataFrame) -> Finding:
     days = reads.group_by("user", "day").len("reads")
     busy_days = days.filter(pl.col("reads") > ROBOT_READS_A_DAY)
     robots = busy_days["user"].unique().sort()
     examples = data.users.gather(robots.head(ROBOT_EXAMPLES))
-    return Tally(count=len(robots), examples=examples.to_list())
+    return Finding(count=len(robots), examples=examples.to_list())
 
 
 def _split_figures(data: Dataset, name: str) -> SplitFigures:

@@ -22,7 +22,7 @@ from newsrank.data.formats.shared_ids import join_articles
 from newsrank.data.formats.source_files import SourceFiles
 from newsrank.data.formats.tables import files
 from newsrank.data.formats.tables.delimited import read_delimited
-from newsrank.data.info import Tally
+from newsrank.data.formats.tables.report import Finding
 from newsrank.data.markets import only_articles
 
 COLUMNS = ("nid", "title", "abstract")
@@ -56,7 +56,7 @@ def translate(data: Dataset, paths: Sequence[Path], log_paths: Iterable[Path]) -
     articles = articles.with_columns(
         pl.col("title", "abstract").fill_null(""), missing=~is_translated
     )
-    untranslated = Tally(count=len(articles) - int(is_translated.sum()), examples=[])
+    untranslated = Finding(count=len(articles) - int(is_translated.sum()), examples=[])
     return replace(
         only_articles(data, is_translated.to_numpy()),
         articles=articles.select(data.articles.columns),

@@ -9,11 +9,11 @@ from newsrank.core.ragged import Array
 from newsrank.core.time import DAY
 from newsrank.data.assemble import DatasetBuilder
 from newsrank.data.formats.tables import cells
-from newsrank.data.formats.tables.matching import NOT_FOUND, CodedColumn, match_articles
+from newsrank.data.formats.tables.matching import CodedColumn, match_articles
 from newsrank.data.formats.tables.report import Report
 from newsrank.data.formats.tables.time_spellings import parse_times
 from newsrank.data.formats.tables.times import TimeOptions, with_utc_time
-from newsrank.data.ids import IdIndex
+from newsrank.data.ids import NOT_FOUND, IdIndex
 
 # An event this far outside the bulk of the log has a wrong clock.
 MAX_BEFORE_BULK = 360 * DAY

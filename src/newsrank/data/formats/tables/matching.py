@@ -8,10 +8,9 @@ import polars as pl
 from newsrank.core.ragged import Array
 from newsrank.data.assemble import DatasetBuilder
 from newsrank.data.formats.tables.report import Report
-from newsrank.data.ids import IdIndex
+from newsrank.data.ids import NOT_FOUND, IdIndex
 from newsrank.data.markup import address
 
-NOT_FOUND = -1  # as `IdIndex.find` has it
 BLANK_ARTICLES = "events on ids with no article row, kept as blank articles"
 _ANY_HOST = "*"
 _NO_HOST = ""

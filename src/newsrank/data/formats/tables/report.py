@@ -15,7 +15,7 @@ LogKind = Literal["clicks only", "typed events", "shown articles with a clicked 
 
 
 class Finding(TypedDict):
-    """The rows that one reason applies to."""
+    """How many rows, or readers, one reason applies to."""
 
     count: int
     examples: list[str]
